@@ -1,0 +1,1 @@
+"""qnn beside its peers. Each `bench_NAME.py` has `run(quick)`, which yields results."""

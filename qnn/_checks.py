@@ -1,0 +1,44 @@
+"""Argument checks, each with an error that says what was expected and what came."""
+
+import math
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+Seed = int | np.random.Generator | np.random.RandomState | np.random.SeedSequence | None
+
+
+def choice(name: str, value: Any, options: Sequence[Any]) -> Any:
+    if not any(isinstance(value, type(option)) and value == option for option in options):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}; got {value!r}.")
+    return value
+
+
+def integer(name: str, value: Any, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise ValueError(f"{name} must be an integer of at least {minimum}; got {value!r}.")
+    return int(value)
+
+
+def number(name: str, value: Any, minimum: float = 0.0, *, exclusive: bool = False) -> float:
+    real = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    if not real or value < minimum or (exclusive and value == minimum):
+        bound = "above" if exclusive else "of at least"
+        raise ValueError(f"{name} must be a finite number {bound} {minimum:g}; got {value!r}.")
+    return float(value)
+
+
+def finite(name: str, values: Any) -> None:
+    if not np.isfinite(values).all():
+        raise ValueError(f"{name} holds NaN or infinite values; remove or replace them.")
+
+
+def generator(seed: Seed) -> np.random.Generator:
+    """A generator for any of NumPy's or scikit-learn's seeds, apart from the global state."""
+    if isinstance(seed, np.random.RandomState):
+        return np.random.default_rng(seed.randint(2**31))
+    if isinstance(seed, np.random.Generator | np.random.SeedSequence | None):
+        return np.random.default_rng(seed)
+    return np.random.default_rng(integer("The seed", seed, minimum=0))

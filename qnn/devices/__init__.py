@@ -1,0 +1,1 @@
+"""What `device=` means, and how circuits reach a device."""

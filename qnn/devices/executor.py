@@ -1,0 +1,139 @@
+"""Turn a `device=` argument into something that runs batches of circuits."""
+
+import inspect
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pennylane as qml
+
+from qnn import _checks
+from qnn.errors import TooLargeError
+
+BUILTIN = "qnn.simulator"
+DEFAULT_SHOTS = 1024
+
+
+def is_builtin(device: Any) -> bool:
+    """Whether a model may skip circuits and call closed forms or kernels."""
+    return device is None or (isinstance(device, str) and device == BUILTIN)
+
+
+def _is_qiskit_backend(device: Any) -> bool:
+    # Whoever holds a backend has imported Qiskit; nobody else should pay for that.
+    providers = sys.modules.get("qiskit.providers")
+    return providers is not None and isinstance(device, providers.BackendV2)
+
+
+class Executor:
+    """Runs circuits on wires 0 to n − 1 on whatever `device` names.
+
+    A device given by name is seeded from `rng` for each batch, so `rng` is the whole random
+    state. A device object keeps its own seed.
+
+    Args:
+        device: None, a PennyLane device or its name, a Qiskit backend, or "ibm:NAME".
+        seed: An integer, or a generator, which is then shared with the caller.
+    """
+
+    def __init__(self, device: Any = None, seed: _checks.Seed = None) -> None:
+        self.device = device
+        self.rng = _checks.generator(seed)
+        self.builtin = is_builtin(device)
+        self._ibm: Any = None
+        self._wants_ibm = _is_qiskit_backend(device) or (
+            isinstance(device, str) and device.startswith("ibm:")
+        )
+        if self.builtin or self._wants_ibm:
+            return
+        if isinstance(device, str):
+            if device not in qml.plugin_devices:
+                raise ValueError(
+                    f"Unknown device {device!r}. Use 'ibm:NAME' or one of "
+                    f"{', '.join(sorted(qml.plugin_devices))}."
+                )
+        elif not isinstance(device, qml.devices.Device):
+            raise ValueError(
+                "device must be None, a PennyLane device or its name, a Qiskit backend or "
+                f"'ibm:NAME'; got {device!r}."
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        # An open connection holds credentials.
+        return {**self.__dict__, "_ibm": None}
+
+    @property
+    def _object(self) -> Any:
+        """The device that lasts between batches, if there is one."""
+        if not self._wants_ibm:
+            return None if isinstance(self.device, str) else self.device
+        if self._ibm is None:
+            from qnn.devices.ibm import IBMDevice
+
+            self._ibm = IBMDevice(self.device)
+        return self._ibm
+
+    @property
+    def noisy(self) -> bool:
+        """Whether gates err, so that circuits should be kept narrow and shallow."""
+        return bool(getattr(self._object, "noisy", False))
+
+    @property
+    def max_wires(self) -> int | None:
+        """The wires that the device has, if it has a fixed number."""
+        wires = getattr(self._object, "wires", None)
+        return None if wires is None else len(wires)
+
+    def shots(self, requested: int | None) -> int | None:
+        """The shots to use: those requested, else the device's own. None is exact."""
+        if requested is not None:
+            return _checks.integer("shots", requested)
+        if self._object is not None and self._object.shots:
+            return int(self._object.shots.total_shots)
+        name = self.device if isinstance(self.device, str) else getattr(self.device, "name", "")
+        samples_only = self._wants_ibm or getattr(self._object, "needs_shots", False)
+        return DEFAULT_SHOTS if samples_only or name.lower().startswith("qiskit") else None
+
+    def open(self, n_wires: int) -> Any:
+        """A PennyLane device with at least `n_wires` wires. Its labels are the user's."""
+        if self.max_wires is not None and self.max_wires < n_wires:
+            raise TooLargeError(
+                f"The circuit needs {n_wires} wires, and the device has {self.max_wires}."
+            )
+        seed = int(self.rng.integers(2**31))
+        if self._wants_ibm:
+            self._object.reseed(seed)
+        if self._object is not None:
+            return self._object
+        name = self.device or BUILTIN
+        if name == "qiskit.aer":
+            return qml.device(name, wires=n_wires, seed_simulator=seed)
+        seedable = "seed" in inspect.signature(qml.plugin_devices[name].load()).parameters
+        return qml.device(name, wires=n_wires, **({"seed": seed} if seedable else {}))
+
+    def run(self, tapes: Sequence[qml.tape.QuantumScript], **options: Any) -> Sequence[Any]:
+        """Execute `tapes` as one batch, which on IBM is one job. `options` go to `qml.execute`."""
+        if not tapes:
+            return []
+        device = self.open(max(wires_needed(tape) for tape in tapes))
+        labels = wire_labels(device)
+        if labels:
+            tapes = [qml.map_wires(tape, labels)[0][0] for tape in tapes]
+        return qml.execute(tapes, device, **{"diff_method": None, "cache": False, **options})
+
+
+def wires_needed(tape: qml.tape.QuantumScript) -> int:
+    return max(tape.wires) + 1
+
+
+def wire_labels(device: Any) -> dict[int, Any]:
+    """The map from 0 to n − 1 onto the device's labels; empty where they already agree."""
+    labels = dict(enumerate(device.wires or ()))
+    return {} if all(index == label for index, label in labels.items()) else labels
+
+
+def tally(counts: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+    """The result of `qml.counts` as a matrix of bits, one row an outcome, and their counts."""
+    bits = np.frombuffer("".join(counts).encode(), dtype=np.uint8) - ord("0")
+    return bits.reshape(len(counts), -1), np.array(list(counts.values()))

@@ -1,0 +1,1 @@
+"""Networks of repeat-until-success neurons."""
