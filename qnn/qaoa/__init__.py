@@ -1,0 +1,1 @@
+"""QAOA with XY and X mixers, and the estimators built on it."""

@@ -1,0 +1,160 @@
+"""Sample batches of small problems: the one place where the estimators meet a device."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from joblib import Parallel, delayed
+
+from qnn import _checks
+from qnn.devices.executor import Executor
+from qnn.qaoa import objectives
+from qnn.qaoa.angles import default_ramp, lbfgs
+from qnn.qaoa.circuit import XY_MIXERS
+from qnn.qaoa.measurement import Circuits, is_noisy, require_survivors
+from qnn.qaoa.problem import Problem
+from qnn.qaoa.simulation import Simulation
+from qnn.simulator import engine
+
+
+class Budget(NamedTuple):
+    """The size of one sub-problem's circuit."""
+
+    qubits: int
+    depth: int
+    shots: int
+
+
+# About half of the shots of such a circuit stay one-hot on today's hardware.
+NOISY_BUDGET = Budget(qubits=8, depth=1, shots=256)
+# A general simulator holds all 2^qubits amplitudes, the invalid ones too.
+GENERAL_QUBITS = 12
+
+
+@dataclass
+class Usage:
+    """What was run: the widest circuit, and totals."""
+
+    qubits: int = 0
+    circuits: int = 0
+    shots: int = 0
+    valid_shots: int = 0
+
+    def add(self, other: "Usage") -> None:
+        self.qubits = max(self.qubits, other.qubits)
+        self.circuits += other.circuits
+        self.shots += other.shots
+        self.valid_shots += other.valid_shots
+
+
+class Sampler:
+    """Draws valid QAOA samples of small problems, and counts what that took.
+
+    Args:
+        budget: What suits the built-in simulator. It shrinks for other devices.
+        max_qubits, depth, shots: The user's choices, which override the budget.
+    """
+
+    def __init__(
+        self,
+        budget: Budget,
+        device: Any = None,
+        seed: _checks.Seed = None,
+        *,
+        max_qubits: int | None = None,
+        depth: int | None = None,
+        shots: int | None = None,
+        mixer: str = "complete",
+    ) -> None:
+        self.mixer = _checks.choice("mixer", mixer, XY_MIXERS)
+        self.executor = Executor(device, seed)
+        self.rng = self.executor.rng
+        self.builtin = self.executor.builtin
+        self.noisy = is_noisy(self.executor)
+        self.usage = Usage()
+        if self.noisy:
+            budget = NOISY_BUDGET
+        qubits = budget.qubits if self.builtin else min(budget.qubits, GENERAL_QUBITS)
+        qubits = min(qubits, self.executor.max_wires or qubits)
+        if shots is None and not getattr(device, "shots", None):
+            shots = budget.shots
+        self.max_qubits = _checks.integer(
+            "max_qubits", qubits if max_qubits is None else max_qubits
+        )
+        self.depth = _checks.integer("depth", budget.depth if depth is None else depth)
+        self.shots = self.executor.shots(shots) or budget.shots
+
+    def sample(
+        self, problems: Sequence[Problem], angles: np.ndarray, shots: int | None = None
+    ) -> list[np.ndarray]:
+        """For each problem, the levels of its valid shots, of shape (valid shots, n_variables).
+
+        `angles` are scaled, so one schedule serves problems of any cost scale. On a device, all
+        the problems go as one batch.
+        """
+        shots = shots or self.shots
+        samples = self._draw(problems, angles, shots)
+        widest = max((problem.n_qubits for problem in problems), default=0)
+        self.usage.add(Usage(widest, len(samples), shots * len(samples), sum(map(len, samples))))
+        return samples
+
+    def _draw(
+        self, problems: Sequence[Problem], angles: np.ndarray, shots: int
+    ) -> list[np.ndarray]:
+        if self.builtin:
+            return [Simulation(p, self.mixer).sample(angles, shots, self.rng) for p in problems]
+        circuits = [Circuits(problem, self.mixer, shots) for problem in problems]
+        results = self.executor.run([each.tape(angles) for each in circuits])
+        samples = []
+        for each, result in zip(circuits, results, strict=True):
+            outcomes = require_survivors(each.read(result), shots)
+            levels = each.problem.encoding.levels(outcomes.bits)
+            samples.append(levels.repeat(outcomes.counts(shots), axis=0))
+        return samples
+
+    def tune(
+        self, problem: Problem, start: np.ndarray | None = None, max_steps: int = 30
+    ) -> np.ndarray:
+        """Scaled angles that favour the low tail of `problem`, found on the simulator.
+
+        A problem that does not fit there keeps `start`, which is a ramp unless given.
+        """
+        if start is None:
+            start = default_ramp(problem, self.mixer, self.depth)
+        if not engine.fits(problem.encoding.sizes):
+            return start
+        simulation = Simulation(problem, self.mixer)
+        function = partial(simulation.value_and_grad, objectives.named("gibbs")(simulation.table))
+        return lbfgs(function, start, max_steps, 1e-4, lambda loss, angles: False)[1]
+
+    def map(
+        self, function: Callable[["Sampler", Any], Any], items: Sequence[Any], n_jobs: int | None
+    ) -> list[Any]:
+        """`function(sampler, item)` for each item, on samplers with seeds of their own.
+
+        Results do not depend on `n_jobs`. A device's queue and shot cap are one, so work that
+        goes to a device stays in this process.
+        """
+        seeds = np.random.SeedSequence(self.rng.integers(2**63)).spawn(len(items))
+        jobs = [
+            delayed(_with_usage)(function, self._branch(seed), item)
+            for seed, item in zip(seeds, items, strict=True)
+        ]
+        results = Parallel(n_jobs if self.builtin else 1)(jobs)
+        for _, usage in results:
+            self.usage.add(usage)
+        return [result for result, _ in results]
+
+    def _branch(self, seed: np.random.SeedSequence) -> "Sampler":
+        branch = copy.copy(self)
+        branch.rng, branch.usage = np.random.default_rng(seed), Usage()
+        return branch
+
+
+def _with_usage(
+    function: Callable[[Sampler, Any], Any], sampler: Sampler, item: Any
+) -> tuple[Any, Usage]:
+    return function(sampler, item), sampler.usage
