@@ -1,0 +1,40 @@
+"""Searches are generators that yield sub-problems, so that independent ones share a batch."""
+
+from collections.abc import Generator, Iterable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from qnn.qaoa.problem import Problem
+
+Result = TypeVar("Result")
+# Yields sub-problems, is sent the sampled levels of each, and returns its result.
+Task = Generator[list[Problem], list[np.ndarray], Result]
+
+
+def together(tasks: Iterable[Task[Result]]) -> Task[list[Result]]:
+    """Run tasks in step, with all that they ask for at each step in one batch."""
+    running = dict(enumerate(tasks))
+    results: list[Any] = [None] * len(running)
+    answers: dict[int, Any] = dict.fromkeys(running)
+    while True:
+        asked = {}
+        for index, answer in answers.items():
+            try:
+                asked[index] = running[index].send(answer)
+            except StopIteration as finished:
+                results[index] = finished.value
+        if not asked:
+            return results
+        samples = iter((yield [problem for batch in asked.values() for problem in batch]))
+        answers = {index: [next(samples) for _ in batch] for index, batch in asked.items()}
+
+
+def complete(task: Task[Result], sampler: Any, angles: np.ndarray) -> Result:
+    """Run a task to its end. Each batch is one call of the device."""
+    try:
+        batch = next(task)
+        while True:
+            batch = task.send(sampler.sample(batch, angles))
+    except StopIteration as finished:
+        return finished.value

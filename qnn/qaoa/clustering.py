@@ -1,0 +1,193 @@
+"""Clustering by QAOA, as a scikit-learn estimator."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import networkx as nx
+import numpy as np
+from scipy import sparse
+from sklearn.base import ClusterMixin
+from sklearn.utils import Tags, gen_batches
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from qnn import _checks
+from qnn._training import Callback, Step, progress_bar
+from qnn.qaoa import cluster_input
+from qnn.qaoa.cluster_objectives import Graph, Objective, Points, totals
+from qnn.qaoa.cluster_rounds import Rounds
+from qnn.qaoa.estimator import QAOAEstimator
+from qnn.qaoa.sampler import Budget
+
+BUDGET = Budget(qubits=24, depth=6, shots=32)
+
+
+class QAOAClustering(ClusterMixin, QAOAEstimator):
+    """Cluster points, a distance matrix or a graph with QAOA under XY mixers."""
+
+    def __init__(
+        self,
+        n_clusters: int = 2,
+        objective: str = "auto",
+        metric: str | Callable[..., float] = "euclidean",
+        device: Any = None,
+        random_state: _checks.Seed = None,
+        *,
+        edges: str | None = None,
+        weight: str | None = "weight",
+        metric_params: dict[str, Any] | None = None,
+        max_qubits: int | None = None,
+        depth: int | None = None,
+        shots: int | None = None,
+        mixer: str = "complete",
+        n_init: int = 4,
+        patience: int = 4,
+        max_iter: int = 50,
+        n_jobs: int | None = None,
+        callback: Callback | None = None,
+        progress: bool = False,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.objective = objective
+        self.metric = metric
+        self.device = device
+        self.random_state = random_state
+        self.edges = edges
+        self.weight = weight
+        self.metric_params = metric_params
+        self.max_qubits = max_qubits
+        self.depth = depth
+        self.shots = shots
+        self.mixer = mixer
+        self.n_init = n_init
+        self.patience = patience
+        self.max_iter = max_iter
+        self.n_jobs = n_jobs
+        self.callback = callback
+        self.progress = progress
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Cluster the rows of X, or the nodes of a networkx graph. `y` is ignored."""
+        n_clusters = _checks.integer("n_clusters", self.n_clusters)
+        n_init = _checks.integer("n_init", self.n_init)
+        patience = _checks.integer("patience", self.patience, 0)
+        max_iter = _checks.integer("max_iter", self.max_iter)
+        pairwise = isinstance(X, nx.Graph) or self.metric == "precomputed"
+        name = cluster_input.resolve(self.objective, self.metric, self.edges, pairwise)
+        if isinstance(X, nx.Graph):
+            X = cluster_input.adjacency(X, self.weight)
+        X = self._validate(X, pairwise, reset=True)
+        if X.shape[0] < n_clusters:
+            raise ValueError(
+                f"There are more clusters than points: n_clusters={n_clusters} and "
+                f"n_samples={X.shape[0]}. Ask for fewer clusters."
+            )
+        sampler = self._sampler(BUDGET)
+        _checks.integer("max_qubits", sampler.max_qubits, 2)
+        if pairwise:
+            parameters = {}
+            objective, unit = cluster_input.from_matrix(X, name)
+        else:
+            parameters = cluster_input.metric_parameters(X, self.metric, self.metric_params)
+            objective, unit = cluster_input.from_points(X, name, self.metric, parameters)
+        rounds = Rounds(objective, n_clusters, sampler, n_init, patience, max_iter, self.n_jobs)
+        history: list[float] = []
+        with progress_bar(self.progress, "Clustering", unit="round") as bar:
+            # Each round leaves a whole model, in case a later one is interrupted.
+            for labels in map(_by_first_appearance, rounds):
+                if not history or not np.array_equal(labels, self.labels_):
+                    self.objective_, self.metric_params_ = name, parameters
+                    self._keep(labels, objective, unit, None if pairwise else X)
+                history.append(self.cost_)
+                self.history_, self.n_iter_ = np.array(history), len(history)
+                self._report(sampler)
+                bar.set_postfix(cost=self.cost_, circuits=self.n_circuits_, refresh=False)
+                bar.update()
+                step = Step(self.n_iter_, self.cost_, labels.copy(), self)
+                if self.callback is not None and self.callback(step):
+                    break
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The cluster that suits each new row best. No circuit is run.
+
+        That is the nearest centre for "variance", the least total distance for "sum", and the
+        largest gain for "modularity". After fitting a matrix or a graph, X holds the distances
+        or similarities to the fitted nodes, in shape (n_new, n_fitted).
+        """
+        return np.concatenate([costs.argmin(axis=1) for costs in self._costs_of_joining(X)])
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Minus the cost of the rows of X, each in its predicted cluster. Higher is better."""
+        return -float(sum(costs.min(axis=1).sum() for costs in self._costs_of_joining(X)))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        inputs = tags.input_tags
+        inputs.pairwise = inputs.sparse = inputs.positive_only = self.metric == "precomputed"
+        inputs.allow_nan = self.metric == "nan_euclidean"
+        return tags
+
+    def _validate(self, X: Any, pairwise: bool, reset: bool) -> Any:
+        return validate_data(
+            self,
+            X,
+            reset=reset,
+            accept_sparse="csr" if pairwise else False,
+            dtype=np.float64,
+            ensure_all_finite="allow-nan" if self.metric == "nan_euclidean" else True,
+        )
+
+    def _keep(
+        self, labels: np.ndarray, objective: Objective, unit: float, X: np.ndarray | None
+    ) -> None:
+        self.labels_ = labels
+        self.cluster_costs_ = objective.costs(labels) * unit
+        self.cost_ = float(self.cluster_costs_.sum())
+        self.cluster_centers_ = self.X_fit_ = self.cluster_degrees_ = None
+        if isinstance(objective, Graph) and self.objective_ == "modularity":
+            self.cluster_degrees_ = np.bincount(labels, objective.degrees) * objective.volume
+        if X is not None:
+            known = ~np.isnan(X)
+            counts = totals(known.astype(float), labels)
+            with np.errstate(invalid="ignore"):
+                self.cluster_centers_ = totals(np.where(known, X, 0.0), labels) / counts
+            if not isinstance(objective, Points):
+                self.X_fit_ = X.copy()
+
+    def _costs_of_joining(self, X: Any) -> Iterator[np.ndarray]:
+        """Each row's cost in each cluster, for a few rows at a time."""
+        check_is_fitted(self, "labels_")
+        if isinstance(X, nx.Graph):
+            raise ValueError(
+                "A graph's clusters are in labels_. For new nodes, pass their edge weights to "
+                f"the fitted nodes, of shape (n_new, {len(self.labels_)})."
+            )
+        pairwise = self.cluster_centers_ is None
+        X = self._validate(X, pairwise, reset=False)
+        centred = not pairwise and self.X_fit_ is None
+        sizes = np.bincount(self.labels_)
+        members = None if centred else sparse.eye_array(len(sizes), format="csr")[self.labels_]
+        width = len(sizes) if centred else len(self.labels_)
+        for batch in gen_batches(X.shape[0], 1 + 2**22 // width):
+            rows = X[batch]
+            if not pairwise:
+                others = self.cluster_centers_ if centred else self.X_fit_
+                rows = cluster_input.distances(rows, others, self.metric, self.metric_params_)
+            if centred:
+                yield rows**2
+                continue
+            rows = rows.toarray() if sparse.issparse(rows) else rows
+            if self.objective_ == "variance":
+                yield (rows**2 @ members - self.cluster_costs_) / sizes
+            elif self.objective_ == "sum":
+                yield rows @ members / 2
+            else:
+                volume = self.cluster_degrees_.sum()
+                expected = np.outer(rows.sum(axis=1), self.cluster_degrees_ / volume)
+                yield (expected - rows @ members) / volume
+
+
+def _by_first_appearance(labels: np.ndarray) -> np.ndarray:
+    firsts = np.full(labels.max() + 1, len(labels))
+    np.minimum.at(firsts, labels, np.arange(len(labels)))
+    return np.argsort(np.argsort(firsts))[labels]
