@@ -30,7 +30,8 @@ def without_couplings(problem: Problem) -> Problem:
     """Each variable keeps its own terms and the mean pull of the others."""
     owners, shares = problem.encoding.owners, problem.encoding.shares
     between = problem.matrix * (owners[:, None] != owners)
-    return Problem(np.diag(problem.matrix.diagonal() + 2 * between @ shares), problem.encoding)
+    fields = problem.matrix.diagonal() + 2 * between @ shares
+    return Problem(np.diag(fields), problem.encoding.groups)
 
 
 def uniform(estimator: type) -> type:

@@ -1,6 +1,6 @@
-"""Schedules of angles, and their refinement on the simulator. All angles here are scaled."""
+"""Schedules of angles, and the optimisers that refine them. All angles here are scaled."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy.optimize import OptimizeResult, minimize
@@ -10,6 +10,8 @@ from qnn.qaoa.problem import Problem
 ValueAndGrad = Callable[[np.ndarray], tuple[float, np.ndarray]]
 # Told each finished step's loss and angles; returns True to stop.
 Report = Callable[[float, np.ndarray], bool]
+# From a start and a report to the last loss and angles.
+Optimiser = Callable[[np.ndarray, Report], tuple[float, np.ndarray]]
 
 
 def ramp(depth: int, gamma: float = 1.0, beta: float = 0.8) -> np.ndarray:
@@ -33,10 +35,36 @@ def interpolate(angles: np.ndarray, depth: int) -> np.ndarray:
     return np.stack([np.interp(new, old, column) for column in angles.T], axis=1)
 
 
-def lbfgs(
-    function: ValueAndGrad, start: np.ndarray, max_steps: int, tol: float, report: Report
+def growth(depth: int) -> list[int]:
+    """The depths to pass through, each about twice the last."""
+    return [depth] if depth <= 2 else [*growth((depth + 1) // 2), depth]
+
+
+def descend(
+    optimiser: Optimiser,
+    depths: Sequence[int],
+    start: np.ndarray,
+    report: Report = lambda loss, angles: False,
 ) -> tuple[float, np.ndarray]:
-    """Minimise an exact `function`, and return the last loss and angles."""
+    """Optimise at each depth in turn, from the schedule that the one before found."""
+    stopped = False
+
+    def watch(loss: float, angles: np.ndarray) -> bool:
+        nonlocal stopped
+        stopped = report(loss, angles)
+        return stopped
+
+    for depth in depths:
+        loss, start = optimiser(interpolate(start, depth), watch)
+        if stopped:
+            break
+    return loss, start
+
+
+def lbfgs(
+    function: ValueAndGrad, max_steps: int, tol: float, start: np.ndarray, report: Report
+) -> tuple[float, np.ndarray]:
+    """Minimise an exact `function`."""
     # L-BFGS opens with a step of length 1, which in radians would leave the ramp's basin.
     unit = 0.1
 
@@ -53,3 +81,30 @@ def lbfgs(
         flat, start.ravel() / unit, jac=True, method="L-BFGS-B", callback=finished, options=options
     )
     return float(found.fun), unit * found.x.reshape(-1, 2)
+
+
+def adam(
+    function: ValueAndGrad, max_steps: int, start: np.ndarray, report: Report
+) -> tuple[float, np.ndarray]:
+    """Minimise a noisy `function`, at one call a step, with steps that shrink to nothing."""
+    angles, momentum, power = start, np.zeros(start.shape), 0.0
+    for step in range(1, max_steps + 1):
+        loss, gradient = function(angles)
+        momentum = 0.7 * momentum + 0.3 * gradient
+        power = 0.95 * power + 0.05 * np.mean(gradient**2)
+        rate = 0.08 * (1 - (step - 1) / max_steps) / (1 - 0.7**step)
+        angles = angles - rate * momentum / (np.sqrt(power / (1 - 0.95**step)) + 1e-8)
+        if report(loss, angles):
+            break
+    return loss, angles
+
+
+def spsa(
+    values: Callable[[Sequence[np.ndarray]], list[float]],
+    rng: np.random.Generator,
+    angles: np.ndarray,
+) -> tuple[float, np.ndarray]:
+    """A value, and an estimate of its gradient along one random direction: three circuits."""
+    size, signs = 0.08, rng.choice([-1.0, 1.0], angles.shape)
+    centre, above, below = values([angles, angles + size * signs, angles - size * signs])
+    return centre, (above - below) / (2 * size) * signs

@@ -5,6 +5,8 @@ import math
 import numpy as np
 from numba import njit
 
+Groups = tuple[tuple[int, ...], ...]
+
 
 class Encoding:
     """The one-hot `groups` in their order, then every other wire as a free bit.
@@ -19,7 +21,7 @@ class Encoding:
         shares: How often each wire is set, among valid states.
     """
 
-    def __init__(self, n_qubits: int, groups: tuple[tuple[int, ...], ...]) -> None:
+    def __init__(self, n_qubits: int, groups: Groups) -> None:
         self.n_qubits = n_qubits
         self.groups = groups
         self.free = sorted(set(range(n_qubits)).difference(*groups))

@@ -8,6 +8,7 @@ import numpy as np
 import pennylane as qml
 
 from qnn.devices.executor import Executor, tally
+from qnn.devices.ibm_survivors import note_survivors
 from qnn.errors import NoSurvivorsError
 from qnn.qaoa import circuit
 from qnn.qaoa.objectives import Objective
@@ -42,14 +43,16 @@ class Outcomes:
         return np.rint(self.shares * shots).astype(int)
 
 
-def require_survivors(outcomes: Outcomes, shots: int | None) -> Outcomes:
-    if not outcomes.valid_share:
+def require_survivors(batch: Sequence[Outcomes], shots: int | None) -> None:
+    """Raise if some circuit of the batch gave nothing one-hot."""
+    shares = [outcomes.valid_share for outcomes in batch]
+    note_survivors(sum(shares) * (shots or 1), len(shares) * (shots or 1))
+    if not all(shares):
         raise NoSurvivorsError(
-            f"None of the {shots or 'exact'} shots on {outcomes.bits.shape[1]} qubits had exactly "
-            "one bit set in every one-hot group. Use more shots, a lower depth or fewer qubits "
-            "(or, under the X mixer, a larger penalty)."
+            f"None of the {f'{shots} shots' if shots else 'outcomes'} of a circuit had exactly one "
+            "bit set in every one-hot group. Use more shots, a lower depth or fewer qubits "
+            "(or, under the X mixer, the default penalty)."
         )
-    return outcomes
 
 
 class Circuits:
@@ -83,8 +86,16 @@ class Circuits:
 
     def run(self, executor: Executor, settings: Sequence[np.ndarray]) -> list[Outcomes]:
         """The outcomes at each of several angles, from one batch."""
-        results = executor.run([self.tape(angles) for angles in settings])
-        return [require_survivors(self.read(result), self.shots) for result in results]
+        batch = list(map(self.read, executor.run([self.tape(angles) for angles in settings])))
+        require_survivors(batch, self.shots)
+        return batch
+
+    def values(
+        self, executor: Executor, objective: Objective, settings: Sequence[np.ndarray]
+    ) -> list[float]:
+        """The objective over the valid outcomes at each of several angles, from one batch."""
+        batch = self.run(executor, settings)
+        return [objective(self.scaled_costs(outcomes.bits))(outcomes)[0] for outcomes in batch]
 
     def scaled_costs(self, bits: np.ndarray) -> np.ndarray:
         return (self.problem.bit_costs(bits) - self.problem.moments[0]) / self.problem.scale
@@ -111,7 +122,7 @@ class Circuits:
                 tapes.append(tape.copy(operations=gates))
                 terms.append((layer, rotation.column, weight * rate))
         centre, *shifted = map(self.read, executor.run(tapes))
-        require_survivors(centre, self.shots)
+        require_survivors([centre], self.shots)
 
         # The observable is needed on every outcome seen, the shifted circuits' included.
         bits = np.concatenate([outcomes.bits for outcomes in (centre, *shifted)])

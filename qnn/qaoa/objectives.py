@@ -55,7 +55,7 @@ def cvar(costs: np.ndarray, alpha: float) -> Bound:
     return bound
 
 
-def named(name: str, alpha: float = 0.1, eta: float = 2.0) -> Objective:
+def named(name: str, alpha: float = 0.1, eta: float = 4.0) -> Objective:
     """One of `NAMES`, for costs that have been centred and divided by `Problem.scale`."""
     _checks.choice("objective", name, NAMES)
     if _checks.number("alpha", alpha, exclusive=True) > 1:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import networkx as nx
@@ -12,9 +12,11 @@ from scipy import sparse
 
 from qnn import _checks
 from qnn.errors import TooLargeError
-from qnn.qaoa.encoding import Encoding, moments
+from qnn.qaoa.encoding import Encoding, Groups, moments
 
 MAX_QUBITS = 5000
+
+_encoding = lru_cache(maxsize=256)(Encoding)
 
 
 class Problem:
@@ -38,12 +40,12 @@ class Problem:
     def __init__(
         self,
         matrix: np.ndarray,
-        encoding: Encoding,
+        groups: Groups = (),
         offset: float = 0.0,
         nodes: Sequence[Hashable] | None = None,
     ) -> None:
         self.matrix = matrix
-        self.encoding = encoding
+        self.encoding = _encoding(len(matrix), groups)
         self.offset = offset
         self.nodes = nodes
 
@@ -69,7 +71,7 @@ class Problem:
         half = np.array(Q.toarray() if sparse.issparse(Q) else Q, dtype=float) / 2
         _checks.finite("Q", half)
         offset = _checks.number("offset", offset, -math.inf)
-        return cls(half + half.T, Encoding(len(half), _groups(one_hot, len(half))), offset)
+        return cls(half + half.T, _groups(one_hot, len(half)), offset)
 
     @classmethod
     def from_graph(
@@ -103,7 +105,7 @@ class Problem:
         if edges == "similarity":
             couplings, offset = modularity_couplings(couplings)
         plain = cls.from_couplings(couplings, n_clusters)
-        return cls(plain.matrix, plain.encoding, offset, list(G))
+        return cls(plain.matrix, plain.encoding.groups, offset, list(G))
 
     @classmethod
     def from_arrays(cls, matrix: np.ndarray, n_levels: int | None = None) -> "Problem":
@@ -111,7 +113,7 @@ class Problem:
 
         Each run of `n_levels` bits is a one-hot group. With None, every bit is free.
         """
-        return cls(matrix, _regular_encoding(len(matrix), n_levels))
+        return cls(matrix, _runs(len(matrix), n_levels) if n_levels else ())
 
     @classmethod
     def from_couplings(
@@ -196,13 +198,26 @@ class Problem:
             weights = [constant, *fields.tolist(), *couplings[couplings != 0].tolist()]
             return qml.Hamiltonian(weights, terms)
 
-    def penalised(self, penalty: float) -> "Problem":
-        """The same cost on free bits, plus penalty·(Σx − 1)² for each one-hot group."""
+    def penalised(self, penalty: float | None = None) -> "Problem":
+        """The same cost on free bits, plus penalty·(Σx − 1)² for each one-hot group.
+
+        The default is just above what one bit can change the cost by, so the optimum is valid.
+        """
+        if penalty is None:
+            linear = self.matrix.diagonal()
+            pairs = 2 * (self.matrix - np.diag(linear))
+            rise, fall = linear + pairs.clip(min=0).sum(1), linear + pairs.clip(max=0).sum(1)
+            penalty = 1.05 * max(rise.max(), -fall.min()) or 1.0
         matrix = self.matrix.copy()
         for group in self.encoding.groups:
             matrix[np.ix_(group, group)] += penalty * (1 - 2 * np.eye(len(group)))
         offset = self.offset + penalty * len(self.encoding.groups)
-        return Problem(matrix, _regular_encoding(self.n_qubits, None), offset)
+        return Problem(matrix, (), offset)
+
+    def get_params(self) -> dict[str, Any]:
+        """The plain data from which `Problem(**params)` rebuilds this problem."""
+        groups = self.encoding.groups
+        return {"matrix": self.matrix, "groups": groups, "offset": self.offset, "nodes": self.nodes}
 
     def __repr__(self) -> str:
         return f"<Problem: {self.n_variables} variables on {self.n_qubits} qubits>"
@@ -224,9 +239,8 @@ def modularity_couplings(adjacency: np.ndarray) -> tuple[np.ndarray, float]:
 
 
 @cache
-def _regular_encoding(n_qubits: int, n_levels: int | None) -> Encoding:
-    groups = [] if n_levels is None else np.arange(n_qubits).reshape(-1, n_levels).tolist()
-    return Encoding(n_qubits, tuple(map(tuple, groups)))
+def _runs(n_qubits: int, length: int) -> Groups:
+    return tuple(map(tuple, np.arange(n_qubits).reshape(-1, length).tolist()))
 
 
 def _check_width(n_qubits: int) -> None:
@@ -237,7 +251,7 @@ def _check_width(n_qubits: int) -> None:
         )
 
 
-def _groups(one_hot: Any, n_bits: int) -> tuple[tuple[int, ...], ...]:
+def _groups(one_hot: Any, n_bits: int) -> Groups:
     expected = f"one_hot must list disjoint, non-empty groups of indices from 0 to {n_bits - 1}"
     try:
         groups = () if one_hot is None else tuple(tuple(group) for group in one_hot)

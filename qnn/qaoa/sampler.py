@@ -12,7 +12,7 @@ from joblib import Parallel, delayed
 from qnn import _checks
 from qnn.devices.executor import Executor
 from qnn.qaoa import objectives
-from qnn.qaoa.angles import default_ramp, lbfgs
+from qnn.qaoa.angles import default_ramp, descend, growth, lbfgs
 from qnn.qaoa.circuit import XY_MIXERS
 from qnn.qaoa.measurement import Circuits, is_noisy, require_survivors
 from qnn.qaoa.problem import Problem
@@ -108,12 +108,12 @@ class Sampler:
             return [Simulation(p, self.mixer).sample(angles, shots, self.rng) for p in problems]
         circuits = [Circuits(problem, self.mixer, shots) for problem in problems]
         results = self.executor.run([each.tape(angles) for each in circuits])
-        samples = []
-        for each, result in zip(circuits, results, strict=True):
-            outcomes = require_survivors(each.read(result), shots)
-            levels = each.problem.encoding.levels(outcomes.bits)
-            samples.append(levels.repeat(outcomes.counts(shots), axis=0))
-        return samples
+        batch = [each.read(result) for each, result in zip(circuits, results, strict=True)]
+        require_survivors(batch, shots)
+        return [
+            problem.encoding.levels(outcomes.bits).repeat(outcomes.counts(shots), axis=0)
+            for problem, outcomes in zip(problems, batch, strict=True)
+        ]
 
     def tune(
         self, problem: Problem, start: np.ndarray | None = None, max_steps: int = 30
@@ -122,13 +122,13 @@ class Sampler:
 
         A problem that does not fit there keeps `start`, which is a ramp unless given.
         """
+        stages = growth(self.depth) if start is None else [len(start)]
         if start is None:
             start = default_ramp(problem, self.mixer, self.depth)
         if not engine.fits(problem.encoding.sizes):
             return start
-        simulation = Simulation(problem, self.mixer)
-        function = partial(simulation.value_and_grad, objectives.named("gibbs")(simulation.table))
-        return lbfgs(function, start, max_steps, 1e-4, lambda loss, angles: False)[1]
+        function = Simulation(problem, self.mixer).function(objectives.named("gibbs"))
+        return descend(partial(lbfgs, function, max_steps, 1e-4), stages, start)[1]
 
     def map(
         self, function: Callable[["Sampler", Any], Any], items: Sequence[Any], n_jobs: int | None

@@ -7,9 +7,10 @@ from functools import lru_cache
 
 import numpy as np
 
+from qnn.qaoa.angles import ValueAndGrad
 from qnn.qaoa.circuit import mixer_pairs
 from qnn.qaoa.encoding import Encoding
-from qnn.qaoa.objectives import Bound
+from qnn.qaoa.objectives import Objective
 from qnn.qaoa.problem import Problem
 from qnn.simulator import engine
 
@@ -43,7 +44,13 @@ class Simulation:
         """Levels, of shape (shots, n_variables)."""
         return self.problem.encoding.unravel(self.state(angles).sample(shots, rng))
 
-    def value_and_grad(self, objective: Bound, angles: np.ndarray) -> tuple[float, np.ndarray]:
-        state = self.state(angles)
-        value, observable, factor = objective(state)
-        return value, factor * state.gradient(observable)
+    def function(self, objective: Objective) -> ValueAndGrad:
+        """From angles to the objective and its adjoint gradient."""
+        bound = objective(self.table)
+
+        def value_and_grad(angles: np.ndarray) -> tuple[float, np.ndarray]:
+            state = self.state(angles)
+            value, observable, factor = bound(state)
+            return value, factor * state.gradient(observable)
+
+        return value_and_grad
