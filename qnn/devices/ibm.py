@@ -1,0 +1,264 @@
+"""A PennyLane device that sends each batch of circuits to IBM as one Sampler job."""
+
+import copy
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import pennylane as qml
+from pennylane.devices import ExecutionConfig
+from pennylane_qiskit.remote import RemoteDevice
+from qiskit_aer.noise import NoiseModel
+from qiskit_ibm_runtime import SamplerV2
+from qiskit_ibm_runtime.options import SamplerOptions
+
+from qnn import _checks
+from qnn.devices import ibm_jobs, ibm_preprocess
+from qnn.devices.ibm_backends import Connection, Machine, describe
+from qnn.devices.ibm_cap import ShotCap
+from qnn.devices.ibm_circuits import Compiled, to_qiskit
+from qnn.devices.ibm_forecast import forecast
+from qnn.devices.ibm_jobs import JobError, Pub
+from qnn.devices.ibm_local import LocalBackend, Noise, is_plain_fake
+from qnn.devices.ibm_plan import Plan, current_rehearsal, dry_run
+from qnn.devices.ibm_program import Program, Shape
+from qnn.devices.ibm_step import Step
+
+__all__ = ["IBMDevice", "JobError", "Plan", "dry_run"]
+
+_KEPT_SHAPES = 512
+# The most copies of a circuit that IBM's twirling makes unless told a number.
+_AUTOMATIC_TWIRLS = 32
+
+
+class IBMDevice(RemoteDevice):
+    """An IBM backend, real or fake, for any model's `device=` and for your own QNodes.
+
+    A batch of circuits is one job, split only at IBM's limits. Each circuit shape is transpiled
+    once, and its angles are bound afterwards. Copies and pickles share the cap on shots, and a
+    pickle holds no token.
+
+    Args:
+        backend: A Qiskit backend, or "ibm:NAME". "ibm:fake_torino" and the other fakes run
+            locally. "ibm:ibm_torino" and "ibm:least_busy" use the account that Qiskit finds.
+        wires: A number or labels. By default a circuit may use any labels.
+        shots: For circuits that name none; 1,024 by default.
+        max_shots: The running cap on all shots sent. By default, real hardware takes 1,000,000
+            from one program, and simulators have no cap. `math.inf` lifts it.
+        noise: False runs a simulated backend's gates and layout without its errors.
+        seed: Makes a simulated backend repeat. Each job still draws new samples.
+        readout_mitigation: Measure readout errors in each job, and correct all but `qml.sample`.
+        twirling: True to twirl gates and measurements, or the Sampler's twirling options.
+        dynamical_decoupling: True, or the Sampler's dynamical decoupling options.
+        session: A `Batch` or `Session`. One opened in a `with` block is also honoured.
+        options: Any other options of the Runtime's `SamplerV2`.
+        **transpile_options: For `qiskit.transpile`. `optimization_level=0` also turns off
+            qnn's own removal of gates.
+
+    Attributes:
+        job_ids: The id of each job that this device has sent.
+
+    Example:
+        >>> device = qnn.IBMDevice("ibm:fake_torino", readout_mitigation=True, seed=0)
+        >>> net = qnn.Network([2, 1], device=device, shots=2000)
+    """
+
+    needs_shots = True
+
+    def __init__(
+        self,
+        backend: Any,
+        wires: Any = None,
+        *,
+        shots: int | None = None,
+        max_shots: float | None = None,
+        noise: bool = True,
+        seed: _checks.Seed = None,
+        readout_mitigation: bool = False,
+        twirling: bool | dict[str, Any] = False,
+        dynamical_decoupling: bool | dict[str, Any] = False,
+        session: Any = None,
+        options: dict[str, Any] | None = None,
+        **transpile_options: Any,
+    ) -> None:
+        unknown, transpile_options = self.get_transpile_args(transpile_options)
+        if unknown:
+            raise ValueError(
+                f"IBMDevice and qiskit.transpile take no {', '.join(map(repr, unknown))}. "
+                "Give the Sampler's options as options={...}."
+            )
+        self._options = _sampler_options(options, twirling, dynamical_decoupling)
+        self._noise = _checks.choice("noise", noise, (True, False))
+        self._mitigate = _checks.choice("readout_mitigation", readout_mitigation, (True, False))
+        self._rng = _checks.generator(seed)
+        self._connection = connection = Connection(backend, session)
+        if connection.hardware and not noise:
+            raise ValueError(f"noise=False needs a fake backend, and {connection.name} is real.")
+        self._cap = ShotCap(
+            math.inf if max_shots is None and not connection.hardware else max_shots
+        )
+        self._any_labels = wires is None
+        self.job_ids: list[str] = []
+        super().__init__(
+            connection.backend.num_qubits if wires is None else wires,
+            connection.backend,
+            session=session,
+            **{"optimization_level": 3, "seed_transpiler": 0, **transpile_options},
+        )
+        # The connection alone holds what leads to the account.
+        del self._backend, self._compile_backend, self._service
+        self._shots = qml.measurements.Shots(
+            None if shots is None else _checks.integer("shots", shots)
+        )
+
+    def __repr__(self) -> str:
+        return f"IBMDevice({self.spec!r})"
+
+    @property
+    def spec(self) -> str:
+        """The backend as "ibm:NAME"."""
+        return f"ibm:{self._connection.name}"
+
+    @property
+    def backend(self) -> Any:
+        """The Qiskit backend."""
+        return self._connection.backend
+
+    compile_backend = backend
+
+    @property
+    def service(self) -> Any:
+        """The Runtime service of a real backend."""
+        return getattr(self.backend, "_service", None)
+
+    @property
+    def _session(self) -> Any:
+        return self._connection.session
+
+    @_session.setter
+    def _session(self, session: Any) -> None:
+        self._connection.session = session
+
+    @property
+    def noisy(self) -> bool:
+        """Whether gates err."""
+        if self._connection.hardware or not self._noise:
+            return self._connection.hardware
+        model = getattr(self.backend.options, "noise_model", None)
+        return Machine.of(self.backend).has_errors if model is None else not model.is_ideal()
+
+    @property
+    def shots_left(self) -> int | None:
+        """What the running cap still allows, or None without a cap."""
+        return self._cap.left
+
+    def reseed(self, seed: _checks.Seed) -> None:
+        """Start a simulated backend's samples afresh."""
+        self._rng = _checks.generator(seed)
+
+    def preprocess(
+        self, execution_config: ExecutionConfig | None = None
+    ) -> tuple[qml.CompilePipeline, ExecutionConfig]:
+        config = replace(execution_config or ExecutionConfig(), use_device_gradient=False)
+        steps = ibm_preprocess.pipeline(
+            self.name,
+            None if self._any_labels else self.wires,
+            Machine.of(self.backend).target.num_qubits,
+            config.mcm_config.mcm_method,
+        )
+        return steps, config
+
+    @qml.QueuingManager.stop_recording()
+    def execute(self, circuits: Any, execution_config: ExecutionConfig | None = None) -> Any:
+        if isinstance(circuits, qml.tape.QuantumScript):
+            return self.execute([circuits])[0]
+        rehearsal = current_rehearsal(self._connection.hardware)
+        optimise = self._transpile_args["optimization_level"] != 0
+        programs = [Program(tape, optimise=optimise) for tape in circuits]
+        step = Step(programs, self._compile)
+        if self._mitigate:
+            step.add_calibrations(Machine.of(self.backend).target)
+        jobs = ibm_jobs.split(step.pubs, self._twirls())
+        if rehearsal is not None:
+            delay = self._options.get("execution", {}).get("rep_delay")
+            delay = Machine.of(self.backend).repetition_delay if delay is None else delay
+            rehearsal.count(self._connection.name, jobs, delay, self._cap.left)
+            noisy = self.noisy
+            pairs = zip(programs, step.compiled, strict=True)
+            return tuple(forecast(*pair, noisy, rehearsal.rng) for pair in pairs)
+        bits = ibm_jobs.run(
+            jobs, self._sampler, self._cap, self.job_ids, lambda e: describe(e, self.backend)
+        )
+        if self.tracker.active:
+            self.tracker.update(
+                batches=1,
+                jobs=len(jobs),
+                executions=sum(len(pub.angles) for pub in step.pubs),
+                shots=sum(pub.executions for pub in step.pubs),
+            )
+            self.tracker.record()
+        return step.results(bits)
+
+    def _compile(self, shape: Shape) -> Compiled:
+        machine = Machine.of(self.backend)
+        if shape.dynamic and "if_else" not in machine.target:
+            raise ValueError(
+                f"{self._connection.name} cannot run gates that depend on a measurement. "
+                'Use another backend, tries=1 or mcm_method="deferred".'
+            )
+        if shape.dynamic and self._options.get("dynamical_decoupling", {}).get("enable"):
+            raise ValueError(
+                "IBM rejects dynamical decoupling with gates that depend on a measurement. "
+                "Turn dynamical_decoupling off, or use tries=1."
+            )
+        key = shape, repr(sorted(self._transpile_args.items()))
+        compiled = machine.compiled.pop(key, None)
+        if compiled is None:
+            compiled = Compiled(self.compile_circuits([to_qiskit(shape)])[0], machine.target)
+        machine.compiled[key] = compiled
+        if len(machine.compiled) > _KEPT_SHAPES:
+            machine.compiled.popitem(last=False)
+        return compiled
+
+    def _twirls(self) -> int:
+        twirling = self._options.get("twirling", {})
+        if not (twirling.get("enable_gates") or twirling.get("enable_measure")):
+            return 1
+        asked = twirling.get("num_randomizations")
+        return asked if isinstance(asked, int) else _AUTOMATIC_TWIRLS
+
+    def _sampler(self, pubs: Sequence[Pub]) -> SamplerV2:
+        """The Runtime's Sampler, set up for one job."""
+        backend, machine = self.backend, Machine.of(self.backend)
+        mode = self._connection.mode()
+        options = copy.deepcopy(self._options)
+        if self._connection.simulated:
+            simulator = options.setdefault("simulator", {})
+            simulator["seed_simulator"] = int(self._rng.integers(1, 2**31))
+            if mode is not None and not self._noise:
+                simulator["noise_model"] = NoiseModel()
+        if mode is None and not self._noise:
+            mode = LocalBackend(backend.name, machine.target, None)
+        elif mode is None and is_plain_fake(backend):
+            machine.noise = machine.noise or Noise(backend)
+            used = frozenset().union(*(pub.compiled.instructions for pub in pubs))
+            mode = LocalBackend(backend.name, machine.target, machine.noise.model(used))
+        return SamplerV2(mode=mode or backend, options=options)
+
+
+def _sampler_options(options: Any, twirling: Any, decoupling: Any) -> dict[str, Any]:
+    if not isinstance(options, dict | None):
+        raise ValueError(f"options must be a dict of the Sampler's options; got {options!r}.")
+    merged = copy.deepcopy(options or {})
+    for name, value, switches in [
+        ("twirling", twirling, ("enable_gates", "enable_measure")),
+        ("dynamical_decoupling", decoupling, ("enable",)),
+    ]:
+        if not isinstance(value, bool | dict):
+            raise ValueError(f"{name} must be True, False or a dict of options; got {value!r}.")
+        if value is not False:
+            given = {} if value is True else value
+            merged[name] = {**dict.fromkeys(switches, True), **merged.get(name, {}), **given}
+    SamplerOptions(**merged)
+    return merged

@@ -1,0 +1,97 @@
+"""A fake backend without its set-up time.
+
+Qiskit builds the noise of every gate on the chip for each job, and then serialises it: all but a
+hundredth of a small job's time on 133 qubits. Only the gates that a job uses can affect it, so
+here the same errors are built for those alone, and kept.
+"""
+
+import copy
+from collections.abc import Iterable
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+from qiskit.providers import BackendV2, Options
+from qiskit_aer import AerSimulator
+from qiskit_aer.noise import NoiseModel
+from qiskit_aer.noise.device import basic_device_gate_errors, basic_device_readout_errors
+from qiskit_ibm_runtime.fake_provider.fake_backend import FakeBackendV2
+
+Instruction = tuple[str, tuple[int, ...]]
+
+
+def is_plain_fake(backend: Any) -> bool:
+    """Whether `backend` is a fake that its owner has not altered, so that ours is the same."""
+    return (
+        isinstance(backend, FakeBackendV2)
+        and getattr(backend.run, "__func__", None) is FakeBackendV2.run
+        and dict(backend.options) == dict(backend._default_options())
+    )
+
+
+class _FinishedNoise(NoiseModel):
+    """A noise model that no longer changes, so that Aer need not serialise it for every job."""
+
+    _serialised: Any = None
+
+    def to_dict(self, serializable: bool = False) -> Any:
+        if not serializable:
+            return super().to_dict()
+        self._serialised = self._serialised or super().to_dict(serializable=True)
+        return self._serialised
+
+
+class Noise:
+    """A fake backend's noise, built as its instructions come into use."""
+
+    def __init__(self, fake: FakeBackendV2) -> None:
+        self._properties = fake.properties()
+        self._basis = fake.configuration().basis_gates
+        self._readout = {tuple(on): e for on, e in basic_device_readout_errors(self._properties)}
+        self._gate_errors = cache(self._build_gate_errors)
+        self.model = lru_cache(maxsize=32)(self._build_model)
+
+    def _build_gate_errors(self, name: str, qubits: tuple[int, ...]) -> list[Any]:
+        properties = copy.copy(self._properties)
+        properties.gates = [
+            gate for gate in properties.gates if (gate.gate, tuple(gate.qubits)) == (name, qubits)
+        ]
+        return [error for _, _, error in basic_device_gate_errors(properties)]
+
+    def _build_model(self, instructions: Iterable[Instruction]) -> NoiseModel:
+        model = _FinishedNoise(basis_gates=self._basis)
+        for name, qubits in sorted(instructions):
+            if name == "measure" and qubits in self._readout:
+                model.add_readout_error(self._readout[qubits], qubits)
+            for error in self._gate_errors(name, qubits):
+                model.add_quantum_error(error, name, qubits)
+        return model
+
+
+class LocalBackend(BackendV2):
+    """Aer with a given noise model or none, under another backend's name and gates."""
+
+    max_circuits = None
+
+    def __init__(self, name: str, target: Any, noise_model: NoiseModel | None) -> None:
+        super().__init__(name=name)
+        self._gates = target
+        self._noise_model = noise_model
+
+    @property
+    def target(self) -> Any:
+        return self._gates
+
+    @classmethod
+    def _default_options(cls) -> Options:
+        return Options()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "LocalBackend":
+        # The Runtime copies the backend for each job, and nothing here changes.
+        return self
+
+    def run(self, run_input: Any, *, shots: int, seed_simulator: int, **options: Any) -> Any:
+        # The Sampler runs each distinct number of shots apart, but with the same seed.
+        seed = int(np.random.default_rng([seed_simulator, shots]).integers(2**62))
+        options = {"noise_model": self._noise_model, **options}
+        return AerSimulator().run(run_input, shots=shots, seed_simulator=seed, **options)
