@@ -1,0 +1,147 @@
+"""The four commands' options, and the one line that any failure ends in."""
+
+import sys
+import warnings
+from importlib import import_module
+from typing import Any
+
+import click
+
+from qnn.cli import options
+from qnn.cli.options import COUNT, FILE
+
+_DATA = """DATA is a CSV file or a built-in name: iris, wine, cancer, digits, moons, circles,
+diabetes, or, xor."""
+_INTERRUPTED = 130
+
+
+def _fail(message: str, status: int) -> Any:
+    words = "".join(c if c.isprintable() else " " for c in message).split()
+    click.echo(f"qnn: {' '.join(words)}", err=True)
+    sys.exit(status)
+
+
+class _Group(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args or ["--help"])
+        except click.UsageError as error:
+            return _fail(error.format_message(), error.exit_code)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (click.exceptions.Exit, BrokenPipeError):
+            raise
+        except click.UsageError as error:
+            _fail(error.format_message(), error.exit_code)
+        except KeyboardInterrupt as error:
+            _fail(" ".join(["Interrupted.", str(error), *_notes(error)]), _INTERRUPTED)
+        except Exception as error:
+            if ctx.params["traceback"]:
+                raise
+            if isinstance(error, OSError) and error.filename:
+                _fail(f"{error.filename}: {error.strerror}.", 1)
+            expected = isinstance(error, ValueError | OSError | RuntimeError)
+            kind = "" if expected else f"{type(error).__name__}:"
+            _fail(" ".join([kind, str(error), *_notes(error)]), 1)
+
+
+def _notes(error: BaseException) -> list[str]:
+    return getattr(error, "__notes__", [])
+
+
+def _run(command: str, given: dict[str, Any]) -> None:
+    from qnn.cli.job import Job
+
+    job = Job(given)
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", UserWarning)
+        warnings.showwarning = lambda message, *_, **__: job.notes.append(f"Warning: {message}")
+        import_module(f"qnn.cli.{command}").run(job)
+
+
+def _layers(ctx: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+    if text in (None, "auto"):
+        return text
+    widths = [] if text in ("none", "0", "") else str(text).split(",")
+    return tuple(COUNT.convert(width, parameter, ctx) for width in widths)
+
+
+def _tries(ctx: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+    return float("inf") if text == "inf" else text and COUNT.convert(text, parameter, ctx)
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="qnn", prog_name="qnn")
+@click.option("--traceback", is_flag=True, help="Show where an error came from.")
+def main(traceback: bool) -> None:
+    """Quantum neural networks and QAOA models, on your own tables."""
+
+
+@main.command(epilog=_DATA)
+@click.argument("data")
+@click.option("--target", metavar="COLUMN", help="The column of classes.")
+@options.test_size(0.25)
+@click.option("--hidden", callback=_layers, metavar="WIDTHS", help="Such as 6, or 8,4, or none.")
+@click.option("--order", type=COUNT, help="The neurons' order; higher is steeper.")
+@click.option("--tries", callback=_tries, metavar="N", help="Tries for each neuron, or inf.")
+@click.option("--encoding", type=click.Choice(["angle", "basis"]), help="How features enter.")
+@click.option("--diff-method", type=click.Choice(["parameter-shift", "backprop"]))
+@click.option("--epochs", "max_iter", type=COUNT, help="The most passes over the rows.")
+@click.option("--learning-rate", type=float)
+@click.option("--batch-size", type=COUNT)
+@click.option("--alpha", type=float, help="The L2 penalty.")
+@click.option("--early-stopping", is_flag=True, default=None, help="Stop on a validation set.")
+@click.option("--checkpoint", type=FILE, help="Save here while training; resume if it exists.")
+@options.training
+@options.common
+def classify(**given: Any) -> None:
+    """Train a network of RUS neurons, and test it on held-out rows."""
+    _run("classify", given)
+
+
+@main.command(epilog=_DATA)
+@click.argument("data")
+@click.option("-k", "--clusters", "n_clusters", type=COUNT, default=2, show_default=True)
+@click.option(
+    "--edges",
+    type=click.Choice(["distance", "similarity"]),
+    help="DATA is an edge list (node, node, weight), and this is what its weights mean.",
+)
+@click.option("--objective", type=click.Choice(["auto", "variance", "sum"]))
+@click.option("--metric", metavar="NAME", help="Any scikit-learn distance.")
+@click.option("--standardize/--no-standardize", default=True, show_default=True)
+@click.option("--target", metavar="COLUMN", help="Known groups, left out and compared with.")
+@click.option("--jobs", "n_jobs", type=int, help="Processes to use; -1 is all cores.")
+@options.qaoa
+@options.training
+@options.common
+def cluster(**given: Any) -> None:
+    """Cluster the rows of a table, or the nodes of a graph, by QAOA."""
+    _run("cluster", given)
+
+
+@main.command(epilog=_DATA)
+@click.argument("data")
+@click.option("--target", metavar="COLUMN", help="The column to predict.")
+@options.test_size(0.0)
+@click.option("--encoding", type=click.Choice(["one-hot", "binary"]), help="How weights are held.")
+@click.option("--intercept/--no-intercept", "fit_intercept", default=True, show_default=True)
+@click.option("--alpha", type=float, help="The ridge penalty.")
+@click.option("--rounds", "max_iter", type=COUNT, help="The most rounds of refinement.")
+@options.qaoa
+@options.training
+@options.common
+def regress(**given: Any) -> None:
+    """Fit a linear model by QAOA."""
+    _run("regress", given)
+
+
+@main.command(epilog=_DATA)
+@click.argument("model", type=FILE)
+@click.argument("data")
+@options.common
+def predict(**given: Any) -> None:
+    """Apply a saved model to new rows, matching columns by name."""
+    _run("predict", given)

@@ -1,0 +1,63 @@
+"""A graph from a list of its edges."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qnn.cli import columns
+from qnn.cli.table import Table, count, listing
+from qnn.storage.names import fold
+
+_ENDS = ("source target", "from to", "u v", "src dst", "node1 node2", "node_1 node_2")
+# networkx.write_edgelist ends each line with a dict of the edge's attributes.
+_ATTRIBUTES = re.compile(r"\{(?:'weight': (?:np\.\w+\()?([^,{}()]+)\)?)?\}$", re.MULTILINE)
+
+
+def plain_weights(text: str) -> str:
+    """`text` with each `{'weight': w}` as w, and each `{}` as 1."""
+    return _ATTRIBUTES.sub(lambda match: match[1] or "1", text)
+
+
+def looks_like_edges(table: Table, path: Path) -> bool:
+    named = len(table.names) <= 3 and fold(" ".join(table.names[:2])) in _ENDS
+    return named or path.suffix.lower() in (".edges", ".edgelist")
+
+
+def read_graph(table: Table, chosen: list[str]) -> Any:
+    """The undirected graph whose edges are the rows: two nodes, and a weight if there is one."""
+    import networkx as nx
+
+    names = chosen or table.names
+    if len(names) not in (2, 3):
+        raise ValueError(
+            "An edge list has two columns of nodes and may have one of weights; got "
+            f"{listing(names)}. Choose them with --features NODE,NODE,WEIGHT."
+        )
+    weighted = len(names) == 3
+    if weighted and fold(names[2]) != "weight" and "weight" in map(fold, names) and not chosen:
+        names = sorted(names, key=lambda name: fold(name) == "weight")
+    starts, ends = (table.values(table.cell(name)) for name in names[:2])
+    weights = columns.numbers(table, names[2]) if weighted else np.ones(table.n_rows)
+    if (gaps := (starts == "") | (ends == "") | np.isnan(weights)).any():
+        raise ValueError(
+            f"Data row {gaps.argmax() + 1} lacks a node or its weight; mend or remove it."
+        )
+    nodes = list(dict.fromkeys(np.column_stack([starts, ends]).flat))
+    graph = nx.Graph()
+    graph.add_nodes_from(sorted(nodes, key=int) if all(map(str.isdecimal, nodes)) else nodes)
+    for row, (start, end, weight) in enumerate(zip(starts, ends, weights.tolist(), strict=True), 1):
+        if graph.get_edge_data(start, end, {"weight": weight})["weight"] != weight:
+            raise ValueError(
+                f"Data row {row} gives the edge between {start!r} and {end!r} a second weight. "
+                "The graph is undirected, so merge the two rows."
+            )
+        graph.add_edge(start, end, weight=weight)
+    repeats = table.n_rows - graph.number_of_edges()
+    table.notes.append(
+        f"Read {count(len(graph), 'node')} from {names[0]!r} and {names[1]!r}, and "
+        f"{count(graph.number_of_edges(), 'edge')} weighing {repr(names[2]) if weighted else 1}"
+        + (f"; {count(repeats, 'repeated edge')} counted once." if repeats else ".")
+    )
+    return graph

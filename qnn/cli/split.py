@@ -1,0 +1,37 @@
+"""Which rows train a model and which test it."""
+
+import numpy as np
+
+from qnn.cli.table import count
+
+
+def split(
+    groups: np.ndarray, share: float, seed: int, notes: list[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The training and test rows, with about `share` of each group held out.
+
+    Args:
+        groups: Each row's class as a number, or −1 where the target is missing.
+        share: The share to hold out. Every group keeps a row for training.
+        seed: Fixes the split.
+        notes: Gains a note on the rows that are in neither part.
+    """
+    if unknown := int((groups < 0).sum()):
+        notes.append(f"Not trained or tested on: {count(unknown, 'row')} with no target.")
+    if len(groups) - unknown < 2:
+        raise ValueError(f"Training needs 2 rows with a target; got {len(groups) - unknown}.")
+    rng = np.random.default_rng(seed)
+    held = np.zeros(len(groups), dtype=bool)
+    # Groups go in order of appearance, so that renaming a class leaves the split as it was.
+    for first in np.sort(np.unique(groups, return_index=True)[1]):
+        if groups[first] >= 0:
+            rows = rng.permutation(np.flatnonzero(groups == groups[first]))
+            held[rows[: min(round(share * len(rows)), len(rows) - 1)]] = True
+    return np.flatnonzero(~held & (groups >= 0)), np.flatnonzero(held)
+
+
+def roles(n_rows: int, train: np.ndarray, test: np.ndarray) -> np.ndarray:
+    """For each row "train", "test", or "" if it was neither."""
+    role = np.full(n_rows, "", dtype=object)
+    role[train], role[test] = "train", "test"
+    return role
