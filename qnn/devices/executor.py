@@ -26,6 +26,15 @@ def _is_qiskit_backend(device: Any) -> bool:
     return providers is not None and isinstance(device, providers.BackendV2)
 
 
+def portable(device: Any) -> Any:
+    """`device` in a form that is safe to pickle: a Qiskit backend would carry its token."""
+    if not _is_qiskit_backend(device):
+        return device
+    from qnn.devices.ibm import IBMDevice
+
+    return IBMDevice(device)
+
+
 class Executor:
     """Runs circuits on wires 0 to n − 1 on whatever `device` names.
 
@@ -61,7 +70,9 @@ class Executor:
 
     def __getstate__(self) -> dict[str, Any]:
         # An open connection holds credentials.
-        return {**self.__dict__, "_ibm": None}
+        device = portable(self.device)
+        wants_ibm = self._wants_ibm and isinstance(device, str)
+        return {**self.__dict__, "device": device, "_ibm": None, "_wants_ibm": wants_ibm}
 
     @property
     def _object(self) -> Any:
@@ -80,6 +91,16 @@ class Executor:
         return bool(getattr(self._object, "noisy", False))
 
     @property
+    def hardware(self) -> bool:
+        """Whether this is an IBM backend, real or fake, which only samples."""
+        return self._wants_ibm or getattr(self._object, "needs_shots", False)
+
+    @property
+    def backpropagates(self) -> bool:
+        config = qml.devices.ExecutionConfig(gradient_method="backprop")
+        return not self.hardware and self.open(1).supports_derivatives(config)
+
+    @property
     def max_wires(self) -> int | None:
         """The wires that the device has, if it has a fixed number."""
         wires = getattr(self._object, "wires", None)
@@ -92,8 +113,7 @@ class Executor:
         if self._object is not None and self._object.shots:
             return int(self._object.shots.total_shots)
         name = self.device if isinstance(self.device, str) else getattr(self.device, "name", "")
-        samples_only = self._wants_ibm or getattr(self._object, "needs_shots", False)
-        return DEFAULT_SHOTS if samples_only or name.lower().startswith("qiskit") else None
+        return DEFAULT_SHOTS if self.hardware or name.lower().startswith("qiskit") else None
 
     def open(self, n_wires: int) -> Any:
         """A PennyLane device with at least `n_wires` wires. Its labels are the user's."""

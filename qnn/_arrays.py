@@ -1,0 +1,85 @@
+"""The few things that `qml.math` does not do alike for NumPy, autograd, torch and jax."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import pennylane as qml
+from autograd.tracer import getval, isbox
+
+_SIGMOID_HOMES = {
+    "numpy": "scipy.special",
+    "autograd": "autograd.scipy.special",
+    "torch": "torch.special",
+    "jax": "jax.scipy.special",
+}
+
+
+def interface(values: Any) -> str:
+    """As `qml.math.get_interface`, which costs as much as a small network's arithmetic."""
+    if type(values) is np.ndarray:
+        return "numpy"
+    return "autograd" if isbox(values) else qml.math.get_interface(values)
+
+
+def sigmoid(values: Any) -> Any:
+    return import_module(_SIGMOID_HOMES[interface(values)]).expit(values)
+
+
+def like(values: Any, other: Any) -> Any:
+    """`values` in the framework, precision and place of `other`, their gradient kept."""
+    framework = interface(other)
+    if framework == "torch":
+        torch = import_module("torch")
+        values = values if torch.is_tensor(values) else torch.tensor(np.asarray(values))
+        return values.to(other)
+    if framework == "jax":
+        return import_module("jax.numpy").asarray(values, dtype=other.dtype)
+    values = values if hasattr(values, "dtype") else np.asarray(values)
+    return values if values.dtype == other.dtype else values.astype(other.dtype)
+
+
+def floating(values: Any) -> Any:
+    """`values` as an array of floats, in their own framework and precision."""
+    if isinstance(values, list | tuple) and values and qml.math.get_interface(*values) != "numpy":
+        values = qml.math.stack([floating(each) for each in values])
+    if interface(values) not in ("autograd", "torch", "jax"):
+        values = np.asarray(values)
+    name = values.dtype.type.__name__ if hasattr(values.dtype, "type") else str(values.dtype)
+    if "complex" in name:
+        raise ValueError(f"Expected real numbers; got {name}.")
+    if "float" in name:
+        return values
+    return values * 1.0 if interface(values) == "torch" else values.astype(float)
+
+
+def common(first: Any, second: Any) -> tuple[Any, Any]:
+    """Both arrays in one framework and precision. torch and jax lead NumPy; else the wider."""
+    leader = max(
+        (first, second),
+        key=lambda each: (not isinstance(getval(each), np.ndarray), each.dtype.itemsize),
+    )
+    return like(first, leader), like(second, leader)
+
+
+def concrete(values: Any) -> np.ndarray | None:
+    """The plain numbers in an array, or None while jax is compiling or mapping."""
+    framework = interface(values)
+    if framework == "torch":
+        return values.detach().cpu().numpy()
+    if framework == "jax":
+        values = import_module("jax").lax.stop_gradient(values)
+        if isinstance(values, import_module("jax").core.Tracer):
+            return None
+    return np.asarray(getval(values))
+
+
+def inspect(check: Callable[..., None], *arrays: Any) -> None:
+    """Call `check` on the arrays' numbers: now, or under `jax.jit` once they exist."""
+    numbers = [concrete(each) for each in arrays]
+    if all(each is not None for each in numbers):
+        check(*numbers)
+    else:
+        callback = import_module("jax").debug.callback
+        callback(lambda *late: check(*map(np.asarray, late)), *arrays)

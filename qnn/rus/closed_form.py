@@ -1,0 +1,84 @@
+"""The neuron's probabilities as formulas, for arrays of any framework."""
+
+import math
+from typing import Any
+
+import pennylane as qml
+
+from qnn import _arrays, _checks
+
+MAX_ORDER = 10
+
+
+def checked_order(order: Any) -> int:
+    if _checks.integer("order", order) > MAX_ORDER:
+        raise ValueError(
+            f"order must be at most {MAX_ORDER}, since each order doubles the circuit; got {order}."
+        )
+    return int(order)
+
+
+def floor(values: Any) -> float:
+    """What to add before a logarithm: far below rounding, yet its square does not underflow."""
+    return 1e-140 if values.dtype.itemsize == 8 else 1e-18
+
+
+def log_odds(tangent: Any, order: int, xp: Any = qml.math) -> Any:
+    """log(q / (1 − q)) from tan θ. `xp` is the array module."""
+    return xp.log(tangent * tangent + floor(tangent)) * 2**order
+
+
+def slope(tangent: Any, q: Any, order: int) -> Any:
+    """dq/dθ from tan θ and the activation q."""
+    return (
+        (q - q * q) * (tangent / (tangent * tangent + floor(tangent)) + tangent) * 2 ** (order + 1)
+    )
+
+
+def activation(theta: Any, order: int = 1) -> Any:
+    """The probability that a neuron outputs 1, given that it succeeds.
+
+    With N = 2^order, q(θ) = sin^2N θ / (sin^2N θ + cos^2N θ). It has period π, crosses 1/2 at
+    θ = π/4 with slope N, and does not depend on the number of tries (Cao, Guerreschi and
+    Aspuru-Guzik, arXiv:1711.11240).
+
+    Args:
+        theta: Angles w·x + b of any shape: numbers, or NumPy, autograd, torch or jax arrays.
+        order: From 1 to 10.
+
+    Returns:
+        An array of the shape, framework and precision of `theta`, differentiable to any order.
+
+    Example:
+        >>> round(float(qnn.activation(1.05, order=2)), 6)
+        0.988414
+    """
+    tangent = qml.math.tan(_arrays.floating(theta))
+    return _arrays.sigmoid(log_odds(tangent, checked_order(order)))
+
+
+def next_order(q0: Any, q1: Any, inner_success: Any, tries: int) -> tuple[Any, Any, Any]:
+    """The output probabilities one order up, and the factor by which success exceeds a.
+
+    a = `inner_success` is the chance that both inner blocks succeed. This is plain arithmetic,
+    so that numba compiles it too.
+    """
+    passes = q0 * q0 + q1 * q1
+    gain = passes
+    for _ in range(tries - 1):
+        gain = passes + gain * inner_success * (1 - passes)
+    return q0 * q0 / passes, q1 * q1 / passes, gain
+
+
+def log_pair(theta: Any, order: int, tries: float) -> Any:
+    """log P(success, output = 0 and 1), on a new last axis. Finite at every angle and order."""
+    odds = log_odds(qml.math.tan(theta), order)
+    signed = qml.math.stack([-odds, odds], axis=-1)
+    result = -qml.math.logaddexp(0 * signed, -signed)
+    if math.isinf(tries):
+        return result
+    q0, q1, log_success = qml.math.cos(theta) ** 2, qml.math.sin(theta) ** 2, 0 * theta
+    for _ in range(order):
+        q0, q1, gain = next_order(q0, q1, qml.math.exp(2 * log_success), int(tries))
+        log_success = 2 * log_success + qml.math.log(gain)
+    return result + log_success[..., None]
