@@ -1,0 +1,140 @@
+"""Least squares by QAOA rounds, each on a small grid around the weights so far.
+
+A round offers a few directions, each with the steps −1, 0 and 1. The weights move only by a shot
+of that round's circuit. Directions are the gradient, recent displacements, and members of a basis
+that starts as the features. As in Powell's method, a displacement may take a member's place, which
+is how the search learns the narrow valleys of an ill-conditioned table from its own moves.
+"""
+
+import math
+
+import numpy as np
+
+from qnn.qaoa import compensated
+from qnn.qaoa.angles import ramp
+from qnn.qaoa.least_squares import Grid, LeastSquares, costs
+from qnn.qaoa.sampler import Sampler
+
+STEP_LEVELS = np.array([-1.0, 0.0, 1.0])
+STEP_PRECISION = np.array([-1.0, 1.0])
+# Displacements are sums of accepted steps that fade over this many steps; the most useful first.
+MEMORIES = np.array([4, 16, 1, 64])
+# A direction is three vectors: itself, XᵀX times it, and its coordinates in the basis.
+WEIGHTS, IMAGE, COORDINATES = range(3)
+
+
+class Refinement:
+    """The state of the search, in the scaled units of `table`.
+
+    Attributes:
+        weights: The weights so far.
+        loss: Their sum of squares.
+    """
+
+    def __init__(
+        self, table: LeastSquares, sampler: Sampler, one_hot: bool, start: np.ndarray
+    ) -> None:
+        self._table, self._sampler, self._one_hot = table, sampler, one_hot
+        self._values = STEP_LEVELS if one_hot else STEP_PRECISION
+        self._width = sampler.max_qubits // len(self._values)
+        self._angles = ramp(sampler.depth, *((1.8, 0.4) if one_hot else (1.8, 0.6)))
+        self._spacing, self._damping = 0.3, math.inf
+
+        plain = table.gram[0, :-1, :-1]
+        varying = np.flatnonzero(plain.diagonal())
+        features = np.eye(len(plain))[varying]
+        self._basis = np.stack([features, plain[varying], np.eye(*features.shape)], axis=1)
+        self._curvatures, self._norms = plain.diagonal()[varying], np.ones(len(varying))
+        self._displacements = np.zeros((len(MEMORIES), 3, len(plain)))
+        self._fading = 1 - 1 / MEMORIES[:, None, None]
+
+        self.weights = start.copy()
+        # [X y]ᵀ(Xw − y), kept as a pair: its rounding would hide the valleys' slopes.
+        self._residuals = compensated.product(np.append(start, -1.0), table.gram)
+        self._measure()
+
+    def _measure(self) -> None:
+        self._slopes = self._residuals[0, :-1]
+        self.loss = max(float(self.weights @ self._slopes - self._residuals[0, -1]), 0.0)
+        self._steepness = math.sqrt(self._slopes @ self._slopes)
+        self._size = math.sqrt(1 + self.weights @ self.weights)
+
+    def converged(self, tol: float) -> bool:
+        """Whether the weights are the exact answer for columns within `tol` of the table's.
+
+        That backward error is ‖Xᵀr‖ / ‖r‖ (Stewart's bound, as in LSQR), so it is certain at any
+        condition number. A perfect fit has no ‖r‖ to compare with, and gets a floor.
+        """
+        floor = tol**0.75 * self._size
+        # Below the table's resolution, a slope may be rounding in columns that are collinear.
+        tol = max(tol, min(self._table.resolution, 1e4 * tol))
+        return self._steepness <= tol * (math.sqrt(self.loss) + floor)
+
+    def advance(self) -> None:
+        """Run one round."""
+        # Lengths are measured with XᵀX + damping. Without it, steps would have no bound along
+        # collinear features.
+        self._damping = min(self._damping, 0.01 * self._steepness / self._size)
+        lengths = self._curvatures + self._damping * self._norms
+        directions = self._directions(lengths)
+        vectors = directions[:, WEIGHTS]
+        curvature = vectors @ directions[:, IMAGE].T
+        curvature = (curvature + curvature.T) / 2
+        slopes = vectors @ self._slopes
+
+        sizes = self._spacing * np.exp2(self._sampler.rng.uniform(-1, 1, len(vectors)))
+        sizes /= np.sqrt(self._squared_lengths(directions))
+        grid = Grid(np.multiply.outer(sizes, self._values), self._one_hot)
+        (levels,) = self._sampler.sample([grid.problem(curvature, slopes)], self._angles)
+        points = grid.points(levels)
+        changes = costs(points, curvature, slopes)
+        best = changes.argmin()
+        if changes[best] >= 0:
+            self._spacing = max(0.3 * self._spacing, 1e-60)
+            return
+        # The grid follows the size of the last gain, halfway on a log scale.
+        self._spacing = math.sqrt(self._spacing * math.sqrt(-changes[best]) / 1.7)
+        self._move((points[best] @ directions.reshape(len(vectors), -1)).reshape(3, -1))
+        self._exchange(lengths)
+
+    def _directions(self, lengths: np.ndarray) -> np.ndarray:
+        """The gradient in the basis, some displacements, and the basis' steepest members."""
+        basis = self._basis
+        slopes = basis[:, WEIGHTS] @ self._slopes
+        pulls = slopes / lengths
+        gradient = (pulls @ basis.reshape(len(basis), -1)).reshape(1, 3, -1)
+        moved = self._displacements[0, WEIGHTS].any()
+        recent = self._displacements[: self._width // 2 if moved and self._width > 2 else 0]
+        steepest = (-slopes * pulls).argsort()[: self._width - 1 - len(recent)]
+        return np.concatenate([gradient, recent, basis[steepest]])
+
+    def _squared_lengths(self, directions: np.ndarray) -> np.ndarray:
+        vectors = directions[:, WEIGHTS]
+        curvatures = np.abs(np.vecdot(vectors, directions[:, IMAGE]))
+        return curvatures + self._damping * np.vecdot(vectors, vectors) + 1e-290
+
+    def _move(self, step: np.ndarray) -> None:
+        change = compensated.product(step[WEIGHTS], self._table.gram)
+        compensated.add_pair(self._residuals, change)
+        self.weights += step[WEIGHTS]
+        self._measure()
+        step[IMAGE] = change[0, :-1]
+        self._displacements *= self._fading
+        self._displacements += step
+
+    def _exchange(self, lengths: np.ndarray) -> None:
+        """Swap a displacement into the basis, if that widens the volume that unit members span."""
+        coordinates = self._displacements[:, COORDINATES, : len(lengths)]
+        own_lengths = self._squared_lengths(self._displacements)
+        widening = coordinates**2 * lengths / own_lengths[:, None]
+        entering, leaving = divmod(int(widening.argmax()), len(lengths))
+        if widening[entering, leaving] < 1.5:
+            return
+        length = math.sqrt(own_lengths[entering])
+        vector = self._displacements[entering, WEIGHTS] / length
+        image = compensated.product(vector, self._table.gram)[0, :-1]
+        self._basis[leaving, :COORDINATES] = vector, image
+        self._curvatures[leaving], self._norms[leaving] = abs(vector @ image), vector @ vector
+        amounts = coordinates[:, leaving] / coordinates[entering, leaving]
+        coordinates -= np.multiply.outer(amounts, coordinates[entering])
+        coordinates[:, leaving] = amounts * length
