@@ -75,7 +75,7 @@ def _fold_pairs(gates: list[Gate], n_wires: int) -> Iterator[Gate]:
         for mirror, control in list(source.items()):
             if mirror in gate.wires or control in gate.turned:
                 yield Gate("CNOT", (source.pop(mirror), mirror))
-        if gate.name == "CNOT" and flips.get(last) == 1 and last not in source.values():
+        if gate.name == "CNOT" and flips.get(last) == 1 and first not in source.values():
             source[last] = first
         else:
             yield gate

@@ -1,0 +1,280 @@
+"""Accounts, the cap, splitting and failures, against a stand-in for IBM's service."""
+
+import copy
+import logging
+import math
+import pickle
+import tempfile
+import threading
+import traceback
+
+import joblib
+import numpy as np
+import pennylane as qml
+import pytest
+import qiskit_ibm_runtime
+from pennylane_qiskit import qiskit_session
+from qiskit_ibm_runtime import Batch, Session
+from qiskit_ibm_runtime.accounts import AccountManager
+from sklearn.base import clone
+
+import qnn
+from qnn.devices import ibm_cap, ibm_jobs
+from qnn.devices.executor import Executor
+from qnn.devices.ibm import JobError
+from tests.devices.ibm_service import TOKEN, Service
+
+X, Y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 1]
+
+
+@pytest.fixture(autouse=True)
+def service(monkeypatch, tmp_path):
+    stand_in = Service()
+    monkeypatch.setattr(qiskit_ibm_runtime, "QiskitRuntimeService", stand_in)
+    monkeypatch.delenv("QISKIT_IBM_TOKEN", raising=False)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    return stand_in
+
+
+def rows(bits, shots=10):
+    """One row for each bit, which comes out as it went in, beside a 0."""
+    ops = [qml.RY(np.pi * np.array(bits), 0), qml.CNOT([0, 1]), qml.CNOT([1, 0])]
+    return qml.tape.QuantumScript(ops, [qml.probs(wires=[0, 1])], shots=shots)
+
+
+def send(device, bits=(1,), shots=10):
+    return Executor(device).run([rows(bits, shots)])[0][:, 1].tolist()
+
+
+def everything_said(error):
+    chain = [error.__cause__, error.__context__]
+    return "".join(traceback.format_exception(error)) + repr(error) + repr(chain)
+
+
+@pytest.mark.parametrize(("spec", "name"), [("ibm_here", "ibm_here"), ("least_busy", "ibm_idle")])
+def test_a_real_name_goes_through_the_account_in_job_mode(service, spec, name):
+    device = qnn.IBMDevice(f"ibm:{spec}")
+    assert send(device, [1, 0, 1]) == [1, 0, 1]
+    assert (device.spec, device.noisy, device.job_ids) == (f"ibm:{name}", True, ["job-0"])
+    assert service.connections == [{}]
+    assert service.executions == [30]
+    assert not service.requests[0]["options"]
+
+
+def test_twirling_decoupling_and_other_options_reach_the_service(service):
+    device = qnn.IBMDevice(
+        "ibm:ibm_here",
+        twirling=True,
+        dynamical_decoupling={"sequence_type": "XY4"},
+        options={"execution": {"rep_delay": 1e-4}},
+    )
+    send(device)
+    assert service.requests[0]["options"] == {
+        "twirling": {"enable_gates": True, "enable_measure": True},
+        "dynamical_decoupling": {"enable": True, "sequence_type": "XY4"},
+        "execution": {"rep_delay": 1e-4},
+    }
+
+
+def test_with_no_account_the_error_says_how_to_make_one(monkeypatch, tmp_path):
+    def look_for_account():
+        AccountManager.get(filename=str(tmp_path / "accounts.json"))
+
+    monkeypatch.setattr(qiskit_ibm_runtime, "QiskitRuntimeService", look_for_account)
+    with pytest.raises(ConnectionError, match=r"save_account.*QISKIT_IBM_TOKEN.*fake_torino"):
+        qnn.IBMDevice("ibm:ibm_torino")
+
+
+def test_an_unknown_backend_and_noise_off_are_refused():
+    with pytest.raises(ValueError, match="no backend 'torino'"):
+        qnn.IBMDevice("ibm:torino")
+    with pytest.raises(ValueError, match="noise=False"):
+        qnn.IBMDevice("ibm:ibm_here", noise=False)
+
+
+@pytest.mark.parametrize("where", ["connecting", "submitting", "running"])
+def test_a_token_that_the_service_quotes_reaches_no_error_or_log(service, where, caplog):
+    def refuse(name):
+        raise RuntimeError(f"Bad key {TOKEN}")
+
+    if where == "connecting":
+        service.backend = refuse
+    service.refusals = {0: RuntimeError(f"Bad key {TOKEN}")} if where == "submitting" else {}
+    service.fates = {0: "FAILED"}
+    with caplog.at_level(logging.DEBUG), pytest.raises((ConnectionError, JobError)) as caught:
+        send("ibm:ibm_here")
+    assert "<token>" in str(caught.value)
+    assert TOKEN not in everything_said(caught.value) + caplog.text
+
+
+def test_a_pickle_holds_no_token_and_connects_again_only_when_used(service):
+    backend = service.backend("ibm_here")
+    batch = Batch(backend)
+    batch._session_id = "batch-7"
+    device = qnn.IBMDevice(backend, session=batch)
+    send(device)
+    saved = pickle.dumps(device)
+    assert TOKEN.encode() not in saved
+    twin = pickle.loads(saved)
+    assert not service.connections
+    assert send(twin) == [1]
+    assert service.connections == [{"instance": "crn:mine"}]
+    assert (type(twin.session), twin.session.session_id) == (Batch, "batch-7")
+    assert copy.deepcopy(device).backend is backend
+
+
+@pytest.mark.parametrize("how", ["argument", "with", "least_busy", "plugin"])
+def test_a_users_batch_or_session_takes_the_job(service, monkeypatch, how):
+    through, run = [], Session._run
+    monkeypatch.setattr(Session, "_run", lambda self, **kw: through.append(self) or run(self, **kw))
+    backend = service.backend("ibm_here")
+    if how == "argument":
+        session = Session(backend)
+        send(qnn.IBMDevice("ibm:ibm_here", session=session))
+    elif how == "plugin":
+        device = qnn.IBMDevice(backend)
+        with qiskit_session(device) as session:
+            send(device)
+    else:
+        with Batch(backend) as session:
+            send("ibm:least_busy" if how == "least_busy" else "ibm:ibm_here")
+    send("ibm:ibm_here")
+    assert through == [session]
+
+
+def test_a_batch_on_another_backend_takes_nothing(service):
+    with Batch(service.backend("ibm_there")):
+        with pytest.raises(ValueError, match="ibm_there"):
+            send("ibm:ibm_here")
+        send("ibm:fake_manila")
+    assert not service.requests
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "expected"),
+    [("executions", 35, [30, 30, 10]), ("two-qubit gates", 8, [40, 30])],
+)
+def test_a_step_is_split_only_at_a_limit(service, monkeypatch, limit, value, expected):
+    bits = [1, 0, 0, 1, 1, 1, 0]
+    assert send("ibm:ibm_here", bits) == bits
+    monkeypatch.setitem(ibm_jobs.LIMITS, limit, value)
+    assert send("ibm:ibm_here", bits) == bits
+    assert service.executions == [70, *expected]
+
+
+def test_ibms_own_limits_split_a_plan(service):
+    device = qnn.IBMDevice("ibm:ibm_here", max_shots=math.inf)
+    assert qnn.dry_run(send, device, np.ones(1000), 10_000).jobs == 1
+    assert qnn.dry_run(send, device, np.ones(1001), 10_000).jobs == 2
+    assert qnn.dry_run(send, device, np.ones(400_000), 1).jobs == 2
+    with pytest.raises(qnn.TooLargeError, match="10,000,001 executions"):
+        send(device, shots=10_000_001)
+    assert not service.requests
+
+
+def test_the_default_cap_refuses_before_sending(service):
+    with pytest.raises(qnn.TooLargeError, match=r"1,001,000 shots.*1,000,000.*max_shots"):
+        send("ibm:ibm_here", np.ones(1001), 1000)
+    assert not service.requests
+    assert qnn.IBMDevice("ibm:fake_manila").shots_left is None
+
+
+def test_the_default_cap_holds_across_new_devices(service, monkeypatch):
+    monkeypatch.setattr(ibm_cap, "DEFAULT_MAX_SHOTS", 45)
+    devices = ["ibm:ibm_here", service.backend("ibm_there"), "ibm:least_busy"]
+    with pytest.raises(qnn.TooLargeError, match="5 are left"):
+        for device in devices * 3:
+            send(device)
+    assert service.executions == [10] * 4
+    assert send(qnn.IBMDevice("ibm:ibm_here", max_shots=10)) == [1]
+
+
+def test_copies_pickles_and_clones_share_a_cap(service):
+    device = qnn.IBMDevice("ibm:ibm_here", max_shots=35)
+    twins = [
+        copy.deepcopy(device),
+        pickle.loads(pickle.dumps(device)),
+        clone(qnn.QAOAClustering(device=device)).device,
+    ]
+    for twin in twins:
+        send(twin)
+    for each in (device, *twins):
+        with pytest.raises(qnn.TooLargeError):
+            send(each)
+    assert device.shots_left == 5
+
+
+def test_a_cap_goes_on_from_its_count_on_another_machine(monkeypatch, tmp_path):
+    device = qnn.IBMDevice("ibm:fake_manila", max_shots=25)
+    send(device)
+    saved = pickle.dumps(device)
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "elsewhere"))
+    assert pickle.loads(saved).shots_left == 15
+
+
+def test_worker_processes_share_the_default_cap(tmp_path):
+    def take(folder):
+        tempfile.tempdir = folder
+        try:
+            ibm_cap.ShotCap(None).take(300_000)
+        except qnn.TooLargeError:
+            return False
+        finally:
+            tempfile.tempdir = None
+        return True
+
+    ibm_cap.ShotCap(None).take(500_000)
+    with joblib.Parallel(2) as workers:
+        granted = [workers([joblib.delayed(take)(str(tmp_path))])[0] for _ in range(3)]
+    assert granted == [True, False, False]
+    assert ibm_cap.ShotCap(None).left == 200_000
+
+
+@pytest.mark.parametrize("fate", ["FAILED", "CANCELLED", OSError("The link dropped")])
+def test_a_failed_job_raises_with_its_id_and_stops_the_rest(service, monkeypatch, fate):
+    monkeypatch.setitem(ibm_jobs.LIMITS, "executions", 10)
+    service.fates = {1: fate, 2: "QUEUED"}
+    with pytest.raises(JobError, match=r"job-1 failed.*job-2 was cancelled") as caught:
+        send("ibm:ibm_here", [1, 0, 1])
+    assert pickle.loads(pickle.dumps(caught.value)).job_id == "job-1"
+    assert len(service.requests) == 3
+    assert service.cancelled == (["job-2"] if isinstance(fate, str) else ["job-1", "job-2"])
+
+
+def test_ctrl_c_cancels_the_job_and_names_it(service):
+    service.fates = {0: KeyboardInterrupt()}
+    with pytest.raises(KeyboardInterrupt, match="job-0 was cancelled"):
+        send("ibm:ibm_here")
+    assert (len(service.requests), service.cancelled) == (1, ["job-0"])
+
+
+def test_a_failed_submission_is_not_repeated_and_only_it_stays_counted(service, monkeypatch):
+    monkeypatch.setitem(ibm_jobs.LIMITS, "executions", 10)
+    service.fates, service.refusals = {0: "QUEUED"}, {1: OSError("Timed out")}
+    device = qnn.IBMDevice("ibm:ibm_here", max_shots=100)
+    with pytest.raises(JobError, match=r"Timed out.*job-0 was cancelled.*may have arrived"):
+        send(device, [1, 0, 1, 1])
+    assert (len(service.requests), device.shots_left) == (1, 80)
+
+
+def test_a_dry_run_sends_nothing_even_from_workers_or_threads(service):
+    refused = []
+
+    def in_a_thread():
+        try:
+            send("ibm:ibm_here")
+        except RuntimeError as error:
+            refused.append(str(error))
+
+    def work():
+        joblib.Parallel(2)(joblib.delayed(send)("ibm:ibm_here", [1], 600_000) for _ in range(2))
+        thread = threading.Thread(target=in_a_thread)
+        thread.start(), thread.join()
+
+    plan = qnn.dry_run(work)
+    assert (plan.jobs, plan.shots, plan.shots_left) == (2, 1_200_000, 1_000_000)
+    assert not plan.within_cap and "too few" in str(plan)
+    assert "dry run is under way" in refused[0]
+    assert not service.requests
+    assert send("ibm:ibm_here") == [1]
