@@ -47,7 +47,8 @@ class IBMDevice(RemoteDevice):
         max_shots: The running cap on all shots sent. By default, real hardware takes 1,000,000
             from one program, and simulators have no cap. `math.inf` lifts it.
         noise: False runs a simulated backend's gates and layout without its errors.
-        seed: Makes a simulated backend repeat. Each job still draws new samples.
+        seed: Makes a simulated backend repeat; by default a model's seed does. Each job still
+            draws new samples.
         readout_mitigation: Measure readout errors in each job, and correct all but `qml.sample`.
         twirling: True to twirl gates and measurements, or the Sampler's twirling options.
         dynamical_decoupling: True, or the Sampler's dynamical decoupling options.
@@ -91,7 +92,7 @@ class IBMDevice(RemoteDevice):
         self._options = _sampler_options(options, twirling, dynamical_decoupling)
         self._noise = _checks.choice("noise", noise, (True, False))
         self._mitigate = _checks.choice("readout_mitigation", readout_mitigation, (True, False))
-        self._rng = _checks.generator(seed)
+        self._rng, self._seeded = _checks.generator(seed), seed is not None
         self._connection = connection = Connection(backend, session)
         if connection.hardware and not noise:
             raise ValueError(f"noise=False needs a fake backend, and {connection.name} is real.")
@@ -154,8 +155,9 @@ class IBMDevice(RemoteDevice):
         return self._cap.left
 
     def reseed(self, seed: _checks.Seed) -> None:
-        """Start a simulated backend's samples afresh."""
-        self._rng = _checks.generator(seed)
+        """Take a model's seed for the next job, unless this device was given its own."""
+        if not self._seeded:
+            self._rng = _checks.generator(seed)
 
     def preprocess(
         self, execution_config: ExecutionConfig | None = None

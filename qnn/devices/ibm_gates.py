@@ -26,7 +26,7 @@ CONTROLLED = {
 }
 DIAGONAL = {"CCZ", "CRZ", "CZ", "MultiRZ", "PauliZ", "PhaseShift", "RZ", "S", "T", "U1"}
 _PAULI_ROTATIONS = {"X": "RX", "Y": "RY", "XX": "IsingXX", "YY": "IsingYY"}
-_REMEDY = 'Use mcm_method="deferred", or tries=1 for a neuron above order 1.'
+_REMEDY = 'Give the QNode mcm_method="deferred".'
 
 
 class Gate(NamedTuple):
