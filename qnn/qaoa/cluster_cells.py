@@ -3,8 +3,8 @@
 import math
 
 import numpy as np
-from numba import njit
-from scipy import sparse
+
+from qnn.qaoa.cluster_kernels import kernel, squared_distance
 
 # More landmarks than this are placed in two stages, which takes √count passes over the points.
 _ONE_STAGE = 64
@@ -36,15 +36,20 @@ def of_distances(
     return _around_landmarks(matrix, weights, rng.random(count), True)[0]
 
 
-def of_graph(edges: sparse.csr_array, count: int, rng: np.random.Generator) -> np.ndarray:
+def of_graph(
+    size: int,
+    heads: np.ndarray,
+    tails: np.ndarray,
+    entries: np.ndarray,
+    count: int,
+    rng: np.random.Generator,
+) -> np.ndarray:
     """Contract the strongest ties, level by level, until at most `count` cells are left.
 
     A negative entry ties its two nodes. A positive one parts them, and so ties each node's
     neighbours to one another.
     """
-    size = edges.shape[0]
-    heads = np.repeat(np.arange(size), np.diff(edges.indptr))
-    tails, ties = edges.indices.astype(np.int64), -edges.data
+    ties = -entries
     parted = np.flatnonzero((ties < 0) & (heads != tails))
     parted = parted[np.argsort(heads[parted] + rng.random(len(parted)))]
     follows = heads[parted[1:]] == heads[parted[:-1]]
@@ -57,7 +62,7 @@ def of_graph(edges: sparse.csr_array, count: int, rng: np.random.Generator) -> n
         apart = heads != tails
         if not apart.any():
             # No ties are left: the lightest cells are dealt out among the others.
-            return (np.argsort(np.argsort(-volumes + 0.0, kind="stable")) % count)[cells]
+            return (np.argsort(np.argsort(-volumes, kind="stable")) % count)[cells]
         keys = np.minimum(heads, tails) * size + np.maximum(heads, tails)
         keys, places = np.unique(keys[apart], return_inverse=True)
         (heads, tails), ties = np.divmod(keys, size), np.bincount(places, ties[apart])
@@ -70,15 +75,7 @@ def of_graph(edges: sparse.csr_array, count: int, rng: np.random.Generator) -> n
     return cells
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, inline="always")
-def squared_distance(points: np.ndarray, i: int, others: np.ndarray, j: int) -> float:
-    total = 0.0
-    for axis in range(points.shape[1]):
-        total += (points[i, axis] - others[j, axis]) ** 2
-    return total
-
-
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@kernel
 def _around_landmarks(
     data: np.ndarray, weights: np.ndarray, draws: np.ndarray, pairwise: bool
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -108,7 +105,7 @@ def _around_landmarks(
     return cells, gaps
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _contract(heads: np.ndarray, tails: np.ndarray, size: int, target: int) -> np.ndarray:
     """Join the ends of each edge in turn, unless both are taken, until `target` cells are left."""
     cells = np.full(size, -1)

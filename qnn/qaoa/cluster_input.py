@@ -10,7 +10,7 @@ from sklearn.metrics import pairwise_distances
 
 from qnn import _checks
 from qnn.errors import TooLargeError
-from qnn.qaoa.cluster_objectives import Distances, Graph, Objective, Points
+from qnn.qaoa.cluster_objectives import Distances, Graph, Objective, Points, compressed
 
 EUCLIDEAN = ("euclidean", "l2")
 # The matrix of this many rows takes 3.2 GB, and the search copies parts of it.
@@ -127,7 +127,9 @@ def from_matrix(matrix: Any, objective: str) -> tuple[Objective, float]:
         return _from_similarities(matrix), 1.0
     if is_graph and objective == "sum":
         edges = _with_loops_twice(matrix) / unit / 2
-        return Graph(edges, np.zeros(size), np.ones(size), may_merge=bool(edges.min() < 0)), unit
+        return Graph(
+            compressed(edges), np.zeros(size), np.ones(size), may_merge=bool(edges.min() < 0)
+        ), unit
     if matrix.diagonal().max() > _ROUNDING * unit:
         raise ValueError(
             f"A distance matrix has zeros on its diagonal; got {matrix.diagonal().max():g}. "
@@ -161,7 +163,7 @@ def _from_similarities(matrix: Any) -> Graph:
     shares = _with_loops_twice(matrix)
     volume = shares.sum()
     shares /= volume
-    return Graph(-shares, shares.sum(axis=1), np.ones(shares.shape[0]), True, volume)
+    return Graph(compressed(-shares), shares.sum(axis=1), np.ones(shares.shape[0]), True, volume)
 
 
 def _unit(values: Any) -> float:

@@ -1,25 +1,32 @@
 """From two-way splits to k clusters: which clusters to split, merge and re-split."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from qnn.errors import NoSurvivorsError
 from qnn.qaoa.cluster_objectives import Objective
-from qnn.qaoa.cluster_splits import ROUNDING, bisect, resplit
+from qnn.qaoa.cluster_pairs import Pair, compact, disjoint, merge_cheapest, neighbours
+from qnn.qaoa.cluster_splits import ROUNDING, Split
 from qnn.qaoa.cluster_tasks import Task, together
 
-MAX_SWEEPS = 100
-# Shots can miss, so a pair of clusters that should improve gets this many visits.
-VISITS = 3
+# While exploring, gains below this share of a cluster's cost are left for the last descent.
 LOOSE = 1e-4
+MAX_SWEEPS = 100
+# Shots can miss, so a pair that promises a gain is visited this often.
+VISITS = 3
+# The last descent on more nodes than this works on the most doubtful ones at a time.
+WORKING_SET = 2000
+MAX_PASSES = 40
+MAX_SPLITS = 16
 
 
 @dataclass
 class Search:
-    """Moves on labellings, each a task. `width` is the most variables that a sub-problem has."""
+    """Tasks that each give a new labelling. `width` is the most variables in a sub-problem."""
 
     objective: Objective
     n_clusters: int
@@ -27,33 +34,97 @@ class Search:
     rng: np.random.Generator
 
     def start(self) -> Task[np.ndarray]:
-        """A labelling from nothing."""
         labels = yield from self.grow(np.zeros(len(self.objective), dtype=np.int64))
         if self.n_clusters == 2:
             return labels
-        return (yield from self.descend(labels, LOOSE, thorough=True))
+        return (yield from self._descend(labels, LOOSE, thorough=True))
 
     def grow(self, labels: np.ndarray) -> Task[np.ndarray]:
-        """Split the clusters that gain most until there are `n_clusters`, or none gains."""
+        """Split the clusters that gain most, until there are `n_clusters` or none gains."""
         labels, misses = labels.copy(), 0
         splits: dict[int, tuple[np.ndarray, float]] = {}
         while (count := labels.max() + 1) < self.n_clusters:
-            fresh = [c for c in np.flatnonzero(np.bincount(labels) > 1) if c not in splits]
-            splits |= yield from self._bisect(labels, fresh)
-            if not splits:
-                if (misses := misses + 1) > 100:
-                    raise NoSurvivorsError("No shot held a split of any cluster; raise `shots`.")
-                continue
-            ranked = sorted(splits, key=lambda cluster: -splits[cluster][1])
-            most = splits[ranked[0]][1]
+            splits |= yield from self._bisect(labels, sorted(set(range(count)) - set(splits)))
+            most = max((gain for _, gain in splits.values()), default=0.0)
             if self.objective.may_merge and most <= 0:
                 break
+            if not splits and (misses := misses + 1) > MAX_SWEEPS:
+                raise NoSurvivorsError("No shot held a split of any cluster. Raise `shots`.")
+            ranked = sorted(splits, key=lambda cluster: -splits[cluster][1])
             for new, cluster in zip(range(count, self.n_clusters), ranked, strict=False):
                 if splits[cluster][1] >= min(most, most / 2):
                     labels[splits.pop(cluster)[0]] = new
         return labels
 
-    def descend(
+    def vary(self, labels: np.ndarray) -> Task[np.ndarray]:
+        """Try each way out of a local optimum in turn, and keep whatever is no worse."""
+        cost = self.objective.costs(labels).sum()
+        for escape in (self._split_and_merge, self._shake, self._regroup):
+            new = yield from escape(labels)
+            if (new_cost := self.objective.costs(new).sum()) <= cost:
+                labels, cost = new, new_cost
+        return labels
+
+    def finish(self, labels: np.ndarray) -> Task[np.ndarray]:
+        """Descend until no single node gains by moving."""
+        size = len(labels)
+        if size <= WORKING_SET or not labels.any():
+            return (yield from self._descend(labels, 0.0, thorough=True))
+        for _ in range(MAX_PASSES):
+            gains = self.objective.moves(labels)[1]
+            if gains.max() <= 0:
+                break
+            count = min(size - 1, max(WORKING_SET // 2, size // 16, 3 * np.sum(gains > 0)))
+            cells = labels.copy()
+            cells[np.argpartition(-gains, count)[:count]] = labels.max() + 1 + np.arange(count)
+            before = labels
+            labels = yield from self._descend_cells(labels, cells, 0.0, sweeps=10)
+            if np.array_equal(before, labels):
+                break
+        return labels
+
+    def _split_and_merge(self, labels: np.ndarray) -> Task[np.ndarray]:
+        """Split a few clusters, let the rest make room, and merge as many elsewhere."""
+        count = labels.max() + 1
+        spreads = self.objective.spreads(labels) * self.rng.lognormal(0, self.rng.random(), count)
+        extra = int(min(count + 1, MAX_SPLITS) ** self.rng.random())
+        splits = yield from self._bisect(labels, np.argsort(-spreads)[:extra].tolist())
+        halves = [(cluster, new) for new, cluster in enumerate(splits, count)]
+        grown = labels.copy()
+        for cluster, new in halves:
+            grown[splits[cluster][0]] = new
+        grown = yield from self._descend(grown, 10 * LOOSE, sweeps=3, settled=labels)
+        # Merging two halves again would undo the move. A lost cluster has shifted the numbers.
+        barred = halves if grown.max() + 1 == count + len(halves) else []
+        merged = merge_cheapest(self.objective, grown, self.n_clusters, barred, self.rng)
+        return (yield from self._descend(merged, LOOSE, settled=labels))
+
+    def _shake(self, labels: np.ndarray) -> Task[np.ndarray]:
+        """Disturb the borders of a few pairs of clusters, and descend again."""
+        pairs = list(neighbours(self.objective, labels))
+        pairs = [pairs[i] for i in self.rng.permutation(len(pairs))[: self.rng.integers(1, 6)]]
+        shaken = yield from self._visit(labels, pairs, partial(Split.shake, rng=self.rng))
+        return (yield from self._descend(shaken, LOOSE, thorough=True, settled=labels))
+
+    def _regroup(self, labels: np.ndarray) -> Task[np.ndarray]:
+        """Descend on cells of a random size, so that whole neighbourhoods move, then on nodes."""
+        most = len(labels) // 2
+        count = max(1, round(most * min(1, 2 * self.n_clusters / most) ** self.rng.random()))
+        cells = self.objective.cells(count, self.rng) * (labels.max() + 1) + labels
+        moved = yield from self._descend_cells(labels, cells, LOOSE, thorough=True)
+        return (yield from self._descend(moved, LOOSE, settled=labels))
+
+    def _descend_cells(
+        self, labels: np.ndarray, cells: np.ndarray, tolerance: float, **options: int
+    ) -> Task[np.ndarray]:
+        """As `_descend`, with each cell as one node. No cell may cross a border."""
+        cells = compact(cells)
+        start = np.empty(cells.max() + 1, dtype=np.int64)
+        start[cells] = labels
+        coarse = replace(self, objective=self.objective.merged(cells))
+        return (yield from coarse._descend(start, tolerance, **options))[cells]
+
+    def _descend(
         self,
         labels: np.ndarray,
         tolerance: float,
@@ -62,138 +133,63 @@ class Search:
         sweeps: int = MAX_SWEEPS,
         settled: np.ndarray | None = None,
     ) -> Task[np.ndarray]:
-        """Re-split pairs of clusters until no pair promises `tolerance` of a cluster's cost."""
-        labels = labels.copy()
+        """Re-split neighbouring clusters until no pair promises `tolerance` of a cluster's cost.
+
+        Args:
+            thorough: Then visit the other neighbours too, where only joint moves could gain.
+            settled: A labelling whose pairs of clusters need no visit.
+        """
         least = max(tolerance, ROUNDING) * np.abs(self.objective.costs(labels)).mean()
+        # A cluster's name is a checksum of its members, which outlasts any renumbering.
         marks = np.sin(np.arange(1.0, len(labels) + 1) ** 2)
         known = set() if settled is None else set(np.bincount(settled, marks).tolist())
         visits: Counter[frozenset[float]] = Counter()
         for _ in range(sweeps):
-            if not labels.any():
-                break
             names = np.bincount(labels, marks).tolist()
-            promising, others = [], []
-            for a, b, promise in self._neighbours(labels):
-                pair = frozenset((names[a], names[b]))
-                if pair <= known:
+            promising, others = {}, {}
+            for rank, ((a, b), promise) in enumerate(neighbours(self.objective, labels).items()):
+                name = frozenset((names[a], names[b]))
+                if name <= known:
                     continue
-                if promise > least and visits[pair] < VISITS:
-                    promising.append((a, b))
-                elif thorough and not visits[pair]:
-                    others.append((a, b))
-            pairs = promising or others
-            if not pairs:
+                if promise > least and visits[name] < VISITS:
+                    promising[name] = a, b
+                elif thorough and not visits[name] and rank < 2 * len(names):
+                    others[name] = a, b
+            if not (pairs := promising or others):
                 break
-            visits.update(frozenset((names[a], names[b])) for a, b in pairs)
-            for batch in _disjoint(pairs):
-                yield from together(self._resplit(labels, a, b, least) for a, b in batch)
-            labels = compact(labels)
+            visits.update(pairs.keys())
+            improve = partial(Split.improve, tolerance=least)
+            labels = yield from self._visit(labels, pairs.values(), improve)
         return labels
 
-    def vary(self, labels: np.ndarray) -> Task[np.ndarray]:
-        """Split a few clusters, merge as many, and settle. The result may be worse."""
-        settled, count = labels, labels.max() + 1
-        extra = min(self.rng.geometric(0.5 if count < 20 else 10 / count), max(1, count // 2))
-        spreads = self.objective.spreads(labels) * self.rng.lognormal(0, self.rng.random(), count)
-        ranked = np.argsort(-spreads)
-        chosen = ranked[np.bincount(labels)[ranked] > 1][:extra]
+    def _visit(
+        self, labels: np.ndarray, pairs: Iterable[Pair], change: Callable[[Split], Task[None]]
+    ) -> Task[np.ndarray]:
+        """Apply `change` to each pair's split. Pairs that share no cluster go together."""
         labels = labels.copy()
-        splits = yield from self._bisect(labels, list(chosen))
-        barred = []
-        for new, (cluster, (moved, _)) in enumerate(splits.items(), count):
-            labels[moved] = new
-            barred.append((cluster, new))
-        labels = yield from self.descend(labels, 10 * LOOSE, sweeps=2, settled=settled)
-        labels = self._merge(labels, barred if labels.max() + 1 == count + len(barred) else [])
-        labels = yield from self.descend(labels, LOOSE, thorough=THOROUGH, settled=settled)
-        return labels
 
-    def finish(self, labels: np.ndarray) -> Task[np.ndarray]:
-        return (yield from self.descend(labels, 0.0, thorough=True))
+        def visit(a: int, b: int) -> Task[None]:
+            members = np.flatnonzero((labels == a) | (labels == b))
+            first = labels[members] == a
+            if 0 < np.count_nonzero(first) < len(first):
+                split = Split(self.objective.part(members), 2.0 * first - 1, self.width)
+                yield from change(split)
+                labels[members] = np.where(split.signs > 0, a, b)
 
-    def regroup(self, labels: np.ndarray, count: int, tolerance: float) -> Task[np.ndarray]:
-        """Descend on about `count` cells, so that whole neighbourhoods move, then on nodes."""
-        cells = compact(self.objective.cells(count, self.rng) * (labels.max() + 1) + labels)
-        coarse = Search(self.objective.merged(cells), self.n_clusters, self.width, self.rng)
-        start = np.empty(cells.max() + 1, dtype=np.int64)
-        start[cells] = labels
-        moved = (yield from coarse.descend(start, tolerance, thorough=True))[cells]
-        return (yield from self.descend(moved, tolerance, settled=labels))
+        for batch in disjoint(pairs):
+            yield from together(visit(*pair) for pair in batch)
+        return compact(labels)
 
     def _bisect(
         self, labels: np.ndarray, clusters: list[int]
     ) -> Task[dict[int, tuple[np.ndarray, float]]]:
         """For each cluster that a shot split: the nodes that would leave it, and the gain."""
-        groups = [np.flatnonzero(labels == cluster) for cluster in clusters]
-        splits = yield from together(
-            bisect(self.objective.part(members), self.width, self.rng) for members in groups
-        )
+        sizes = np.bincount(labels)
+        members = {c: np.flatnonzero(labels == c) for c in clusters if sizes[c] > 1}
+        parts = [self.objective.part(nodes) for nodes in members.values()]
+        splits = yield from together(Split.afresh(p.alone(), self.width, self.rng) for p in parts)
         return {
-            cluster: (members[signs < 0], gain)
-            for cluster, members, (signs, gain) in zip(clusters, groups, splits, strict=True)
-            if np.ptp(signs)
+            cluster: (members[cluster][split.signs < 0], -Split(part, split.signs, 0).cost)
+            for cluster, part, split in zip(members, parts, splits, strict=True)
+            if split.proper
         }
-
-    def _resplit(self, labels: np.ndarray, a: int, b: int, tolerance: float) -> Task[None]:
-        members = np.flatnonzero((labels == a) | (labels == b))
-        first = labels[members] == a
-        if first.any() and not first.all():
-            part = self.objective.part(members)
-            signs, _, _ = yield from resplit(part, 2.0 * first - 1, self.width, tolerance)
-            labels[members] = np.where(signs > 0, a, b)
-
-    def _neighbours(self, labels: np.ndarray) -> Iterator[tuple[int, int, float]]:
-        """Pairs that hold some node's own and next best clusters, and what such nodes promise."""
-        count = labels.max() + 1
-        targets, gains = self.objective.moves(labels)
-        keys = np.minimum(labels, targets) * count + np.maximum(labels, targets)
-        promises = np.bincount(keys, np.maximum(gains, 0))
-        keys = np.flatnonzero(np.bincount(keys))
-        keys = keys[np.argsort(-promises[keys], kind="stable")]
-        return zip(
-            (keys // count).tolist(), (keys % count).tolist(), promises[keys].tolist(), strict=True
-        )
-
-    def _merge(self, labels: np.ndarray, barred: list[tuple[int, int]]) -> np.ndarray:
-        """Merge the cheapest pairs, except those `barred`, until `n_clusters` are left."""
-        while labels.any():
-            surplus = labels.max() + 1 - self.n_clusters
-            losses = self.objective.merge_losses(labels)
-            losses += np.abs(losses) * self.rng.random(losses.shape) * self.rng.random()
-            losses[np.tril_indices_from(losses)] = np.inf
-            for pair in barred:
-                losses[pair] = np.inf
-            into, barred = np.arange(len(losses)), []
-            for _ in range(len(losses)):
-                a, b = divmod(losses.argmin(), len(losses))
-                if losses[a, b] >= (
-                    np.inf if surplus > 0 else 0 if self.objective.may_merge else -np.inf
-                ):
-                    break
-                into[b], surplus = a, surplus - 1
-                losses[[a, b]] = losses[:, [a, b]] = np.inf
-            labels = compact(into[labels])
-            if surplus <= 0:
-                break
-        return labels
-
-
-THOROUGH = False
-
-
-def _disjoint(pairs: list[tuple[int, int]]) -> Iterator[list[tuple[int, int]]]:
-    """The pairs in batches, with no cluster twice in a batch."""
-    while pairs:
-        batch, later, taken = [], [], set()
-        for pair in pairs:
-            if taken.isdisjoint(pair):
-                taken.update(pair)
-                batch.append(pair)
-            else:
-                later.append(pair)
-        yield batch
-        pairs = later
-
-
-def compact(labels: np.ndarray) -> np.ndarray:
-    return (np.cumsum(np.bincount(labels) > 0) - 1)[labels]

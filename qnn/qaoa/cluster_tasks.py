@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from qnn.qaoa.problem import Problem
+from qnn.qaoa.sampler import Sampler
 
 Result = TypeVar("Result")
 # Yields sub-problems, is sent the sampled levels of each, and returns its result.
@@ -30,7 +31,7 @@ def together(tasks: Iterable[Task[Result]]) -> Task[list[Result]]:
         answers = {index: [next(samples) for _ in batch] for index, batch in asked.items()}
 
 
-def complete(task: Task[Result], sampler: Any, angles: np.ndarray) -> Result:
+def complete(task: Task[Result], sampler: Sampler, angles: np.ndarray) -> Result:
     """Run a task to its end. Each batch is one call of the device."""
     try:
         batch = next(task)

@@ -1,5 +1,6 @@
 """Clustering by QAOA, as a scikit-learn estimator."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
@@ -13,7 +14,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from qnn import _checks
 from qnn._training import Callback, Step, progress_bar
 from qnn.qaoa import cluster_input
-from qnn.qaoa.cluster_objectives import Graph, Objective, Points, totals
+from qnn.qaoa.cluster_kernels import totals
+from qnn.qaoa.cluster_objectives import Graph, Objective, Points
 from qnn.qaoa.cluster_rounds import Rounds
 from qnn.qaoa.estimator import QAOAEstimator
 from qnn.qaoa.sampler import Budget
@@ -40,7 +42,7 @@ class QAOAClustering(ClusterMixin, QAOAEstimator):
         shots: int | None = None,
         mixer: str = "complete",
         n_init: int = 4,
-        patience: int = 4,
+        patience: int = 3,
         max_iter: int = 50,
         n_jobs: int | None = None,
         callback: Callback | None = None,
@@ -90,6 +92,9 @@ class QAOAClustering(ClusterMixin, QAOAEstimator):
             parameters = cluster_input.metric_parameters(X, self.metric, self.metric_params)
             objective, unit = cluster_input.from_points(X, name, self.metric, parameters)
         rounds = Rounds(objective, n_clusters, sampler, n_init, patience, max_iter, self.n_jobs)
+        if rounds.one_run and self.shots is None and sampler.shots == BUDGET.shots:
+            # A single circuit has no later round to make up for a miss.
+            sampler.shots = max(128, 2 * math.isqrt(n_clusters ** len(objective)))
         history: list[float] = []
         with progress_bar(self.progress, "Clustering", unit="round") as bar:
             # Each round leaves a whole model, in case a later one is interrupted.
@@ -134,6 +139,7 @@ class QAOAClustering(ClusterMixin, QAOAEstimator):
             reset=reset,
             accept_sparse="csr" if pairwise else False,
             dtype=np.float64,
+            order="C",
             ensure_all_finite="allow-nan" if self.metric == "nan_euclidean" else True,
         )
 
@@ -147,10 +153,7 @@ class QAOAClustering(ClusterMixin, QAOAEstimator):
         if isinstance(objective, Graph) and self.objective_ == "modularity":
             self.cluster_degrees_ = np.bincount(labels, objective.degrees) * objective.volume
         if X is not None:
-            known = ~np.isnan(X)
-            counts = totals(known.astype(float), labels)
-            with np.errstate(invalid="ignore"):
-                self.cluster_centers_ = totals(np.where(known, X, 0.0), labels) / counts
+            self.cluster_centers_ = _means(X, labels)
             if not isinstance(objective, Points):
                 self.X_fit_ = X.copy()
 
@@ -185,6 +188,14 @@ class QAOAClustering(ClusterMixin, QAOAEstimator):
                 volume = self.cluster_degrees_.sum()
                 expected = np.outer(rows.sum(axis=1), self.cluster_degrees_ / volume)
                 yield (expected - rows @ members) / volume
+
+
+def _means(X: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    means = totals(X, labels, np.ones(len(X))) / np.bincount(labels)[:, None]
+    # Under "nan_euclidean", a centre is the mean of the cells that are there.
+    for cluster in np.flatnonzero(np.isnan(means).any(axis=1)):
+        means[cluster] = np.ma.masked_invalid(X[labels == cluster]).mean(axis=0).filled(np.nan)
+    return means
 
 
 def _by_first_appearance(labels: np.ndarray) -> np.ndarray:
