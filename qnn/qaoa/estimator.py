@@ -4,6 +4,7 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 
+from qnn.devices.executor import portable
 from qnn.qaoa.sampler import Budget, Sampler
 
 
@@ -26,6 +27,9 @@ class QAOAEstimator(BaseEstimator):
 
     # The benchmarks put baselines here, to show what QAOA contributes.
     _sampler_type = Sampler
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "device": portable(self.device)}
 
     def _sampler(self, budget: Budget) -> Sampler:
         return self._sampler_type(

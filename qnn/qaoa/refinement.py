@@ -12,7 +12,7 @@ import numpy as np
 
 from qnn.qaoa import compensated
 from qnn.qaoa.angles import ramp
-from qnn.qaoa.least_squares import Grid, LeastSquares, costs
+from qnn.qaoa.least_squares import EPSILON, Grid, LeastSquares, costs
 from qnn.qaoa.sampler import Sampler
 
 STEP_LEVELS = np.array([-1.0, 0.0, 1.0])
@@ -32,15 +32,26 @@ class Refinement:
     """
 
     def __init__(
-        self, table: LeastSquares, sampler: Sampler, one_hot: bool, start: np.ndarray
+        self, table: LeastSquares, sampler: Sampler, one_hot: bool, start: np.ndarray, tol: float
     ) -> None:
         self._table, self._sampler, self._one_hot = table, sampler, one_hot
         self._values = STEP_LEVELS if one_hot else STEP_PRECISION
         self._width = sampler.max_qubits // len(self._values)
         self._angles = ramp(sampler.depth, *((1.8, 0.4) if one_hot else (1.8, 0.6)))
         self._spacing, self._damping = 0.3, math.inf
+        self._tol = tol
+        self._rounding = min(max(table.resolution, EPSILON), 1e4 * tol)
 
-        plain = table.gram[0, :-1, :-1]
+        self._least_damping = 0.0
+        self._reset_directions()
+
+        self.weights = start.copy()
+        # [X y]ᵀ(Xw − y), kept as a pair: its rounding would hide the valleys' slopes.
+        self._residuals = compensated.product(np.append(start, -1.0), table.gram)
+        self._measure()
+
+    def _reset_directions(self) -> None:
+        plain = self._table.gram[0, :-1, :-1]
         varying = np.flatnonzero(plain.diagonal())
         features = np.eye(len(plain))[varying]
         self._basis = np.stack([features, plain[varying], np.eye(*features.shape)], axis=1)
@@ -48,33 +59,29 @@ class Refinement:
         self._displacements = np.zeros((len(MEMORIES), 3, len(plain)))
         self._fading = 1 - 1 / MEMORIES[:, None, None]
 
-        self.weights = start.copy()
-        # [X y]ᵀ(Xw − y), kept as a pair: its rounding would hide the valleys' slopes.
-        self._residuals = compensated.product(np.append(start, -1.0), table.gram)
-        self._measure()
-
     def _measure(self) -> None:
         self._slopes = self._residuals[0, :-1]
         self.loss = max(float(self.weights @ self._slopes - self._residuals[0, -1]), 0.0)
         self._steepness = math.sqrt(self._slopes @ self._slopes)
         self._size = math.sqrt(1 + self.weights @ self.weights)
+        # ‖r‖, with a floor for perfect fits.
+        self._misfit = math.sqrt(self.loss) + self._tol**0.75 * self._size
 
-    def converged(self, tol: float) -> bool:
+    @property
+    def converged(self) -> bool:
         """Whether the weights are the exact answer for columns within `tol` of the table's.
 
-        That backward error is ‖Xᵀr‖ / ‖r‖ (Stewart's bound, as in LSQR), so it is certain at any
-        condition number. A perfect fit has no ‖r‖ to compare with, and gets a floor.
+        That backward error is at most ‖Xᵀr‖ / ‖r‖ (Stewart's bound, as in LSQR), at any condition
+        number.
         """
-        floor = tol**0.75 * self._size
-        # Below the table's resolution, a slope may be rounding in columns that are collinear.
-        tol = max(tol, min(self._table.resolution, 1e4 * tol))
-        return self._steepness <= tol * (math.sqrt(self.loss) + floor)
+        return self._steepness <= max(self._tol, 4 * self._rounding) * self._misfit
 
     def advance(self) -> None:
         """Run one round."""
-        # Lengths are measured with XᵀX + damping. Without it, steps would have no bound along
-        # collinear features.
-        self._damping = min(self._damping, 0.01 * self._steepness / self._size)
+        # Lengths are measured with XᵀX + damping, or steps would have no bound along collinear
+        # features. It falls as the fit closes in.
+        wanted = 0.01 * self._steepness / self._size**2
+        self._damping = max(min(self._damping, wanted), self._least_damping)
         lengths = self._curvatures + self._damping * self._norms
         directions = self._directions(lengths)
         vectors = directions[:, WEIGHTS]
@@ -94,8 +101,19 @@ class Refinement:
             return
         # The grid follows the size of the last gain, halfway on a log scale.
         self._spacing = math.sqrt(self._spacing * math.sqrt(-changes[best]) / 1.7)
-        self._move((points[best] @ directions.reshape(len(vectors), -1)).reshape(3, -1))
-        self._exchange(lengths)
+        step = (points[best] @ directions.reshape(len(vectors), -1)).reshape(3, -1)
+        self._move(step)
+        if self._follows_rounding(step, -changes[best]):
+            self._least_damping = min(1e3 * self._damping, 0.01)
+            self._reset_directions()
+        else:
+            self._exchange(lengths)
+
+    def _follows_rounding(self, step: np.ndarray, gain: float) -> bool:
+        """Whether a step ran along a flat valley, down a slope that rounding could have made."""
+        reach = step[WEIGHTS] @ step[WEIGHTS]
+        flat = step[WEIGHTS] @ step[IMAGE] < self._damping * reach
+        return flat and gain < 2 * self._rounding * self._misfit * math.sqrt(reach)
 
     def _directions(self, lengths: np.ndarray) -> np.ndarray:
         """The gradient in the basis, some displacements, and the basis' steepest members."""

@@ -178,11 +178,12 @@ class QAOARegressor(RegressorMixin, QAOAEstimator):
                 self.converged_ = search.settled and not refine
                 yield search.coef.copy(), search.loss
         if refine:
-            state = Refinement(table, sampler, self.encoding == "one-hot", self.coef_ / table.units)
-            self.converged_ = state.converged(self.tol)
+            start = self.coef_ / table.units
+            state = Refinement(table, sampler, self.encoding == "one-hot", start, self.tol)
+            self.converged_ = state.converged
             while not self.converged_:
                 state.advance()
-                self.converged_ = state.converged(self.tol)
+                self.converged_ = state.converged
                 yield state.weights * table.units, state.loss
 
     def _table(self, X: np.ndarray, y: np.ndarray, sample_weight: Any) -> LeastSquares:

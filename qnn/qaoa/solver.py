@@ -1,16 +1,16 @@
 """The quantum approximate optimisation algorithm, on any device."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pennylane as qml
-from autograd.tracer import getval, isbox
+from autograd.tracer import isbox
 
-from qnn import _checks
+from qnn import _arrays, _checks
 from qnn._training import Callback, Step, progress_bar
-from qnn.devices.executor import Executor, wire_labels
+from qnn.devices.executor import Executor, portable, wire_labels
 from qnn.qaoa import objectives
 from qnn.qaoa.angles import default_ramp, growth, interpolate
 from qnn.qaoa.circuit import XY_MIXERS, layered_circuit
@@ -98,7 +98,8 @@ class QAOA:
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return {k: v for k, v in vars(self).items() if k not in ("qnode", "_simulation")}
+        state = {k: v for k, v in vars(self).items() if k not in ("qnode", "_simulation")}
+        return state | {"device": portable(self.device)}
 
     @property
     def depth(self) -> int:
@@ -121,23 +122,25 @@ class QAOA:
 
         Under an XY mixer, shots that noise left not one-hot are dropped first.
         """
+        angles = _arrays.floating(angles)
         nested = isbox(angles) and isbox(angles._value)
-        foreign = qml.math.get_interface(angles) not in ("numpy", "autograd")
+        foreign = _arrays.interface(angles) in ("torch", "jax")
         exact = not self._shots and not is_noisy(self._executor)
         if exact and (nested or foreign or not self._executor.builtin):
-            if isinstance(angles, list | tuple):
-                angles = qml.math.stack([qml.math.stack(layer) for layer in angles])
-            self._check_shape(qml.math.shape(angles))
+            self._check_shape(angles.shape)
+            _arrays.inspect(partial(_checks.finite, "angles"), angles)
             return self.qnode(angles)
-        if nested:
-            raise ValueError("With shots or noise, energy has first derivatives only.")
-        plain = qml.math.unwrap([angles])[0] if foreign else np.asarray(getval(angles))
+        plain = _arrays.concrete(angles)
+        if nested or plain is None:
+            raise ValueError(
+                "With shots or noise, energy has first derivatives only, and cannot be compiled "
+                "or mapped by jax. Use qnode for that."
+            )
         if isbox(angles) or (foreign and qml.math.requires_grad(angles)):
             value, gradient = self.value_and_grad(plain)
-            if foreign:
-                plain, gradient = (qml.math.convert_like(a, angles) for a in (plain, gradient))
             # Equal to the value, with that gradient, in any framework.
-            return value + ((angles - plain) * gradient).sum()
+            change = angles - _arrays.like(plain, angles)
+            return value + (change * _arrays.like(gradient, angles)).sum()
         scaled = self._scaled(plain)
         if exact:
             simulation = self._simulation
