@@ -20,10 +20,8 @@ def run(job: Job) -> None:
 
 
 def _cluster_rows(job: Job) -> None:
-    text = job.text()
-    table = job.table(edges.plain_weights(text) if text.rstrip().endswith("}") else text)
-    del text
-    if edges.looks_like_edges(table, job.source) and not job["features"]:
+    table = job.table(edges.plain_weights(job.text()))
+    if not job["features"] and edges.looks_like_edges(table, job.source):
         raise ValueError(
             f"{job.source} looks like an edge list. Say what its edges mean with --edges distance "
             "or --edges similarity, or cluster its rows by naming --features."

@@ -40,8 +40,8 @@ def _marks(table: Table, name: str) -> list[str]:
 
 def _decimal_mark(table: Table, name: str, marks: list[str]) -> str:
     cell = table.cell(name)
-    differs = f"{number_in(cell, '.')} != {number_in(cell, ',')}"
-    if len(marks) == 1 or not (doubt := table.first(f"{cell} ~ '.*[.,].*' AND {differs}", cell)):
+    differs = f"regexp_matches({cell}, '[.,]') AND {number_in(cell, '.')} != {number_in(cell, ',')}"
+    if len(marks) == 1 or not (doubt := table.first(differs, cell)):
         return marks[0]
     # 1.234 and 1,234 can be read both ways, so the other columns decide.
     certain = {fit[0] for other in table.names if len(fit := _marks(table, other)) == 1}
@@ -55,9 +55,28 @@ def _decimal_mark(table: Table, name: str, marks: list[str]) -> str:
     )
 
 
+def _plain_numbers(table: Table, name: str) -> np.ndarray | None:
+    """The usual column, in one pass: finite numbers, none of whose points can mark thousands."""
+    cell = table.cell(name)
+    missing = _is_missing(table, cell, MISSING_NUMBER)
+    values, dotted, thousands = (
+        table.database.execute(
+            f"""SELECT coalesce(CASE WHEN {missing} THEN 'nan'::DOUBLE
+                WHEN NOT contains({cell}, '_') THEN try_cast({cell} AS DOUBLE) END, 'inf'::DOUBLE),
+                contains({cell}, '.'), {cell} LIKE '%.___' AND {cell} NOT LIKE '0%' FROM grid"""
+        )
+        .fetchnumpy()
+        .values()
+    )
+    doubtful = table.dialect.decimal == "," or (dotted.any() and thousands[dotted].all())
+    return None if doubtful or np.isinf(values).any() else values
+
+
 def numbers(table: Table, name: str, marks: list[str] | None = None) -> np.ndarray:
     """The column as floats, NaN where missing. Any other word in it is an error."""
     cell = table.cell(name)
+    if not marks and (values := _plain_numbers(table, name)) is not None:
+        return values
     marks = marks or _marks(table, name)
     if not marks:
         strays = [_strays(table, name, mark) for mark in table.dialect.decimal or ".,"]
@@ -89,8 +108,10 @@ def text(table: Table, name: str, missing: Iterable[str] = MISSING_TEXT) -> pd.C
 
 def read(table: Table, name: str) -> np.ndarray | pd.Categorical:
     """The column as numbers if that is what most of it holds, else as text."""
-    if name in table.find_all(table.dialect.categorical):
+    if name in table.categorical:
         return text(table, name, missing=[""])
+    if (values := _plain_numbers(table, name)) is not None:
+        return values
     if marks := _marks(table, name):
         return numbers(table, name, marks)
     cell = table.cell(name)
@@ -113,7 +134,7 @@ def categories(table: Table, name: str, values: pd.Categorical) -> pd.Categorica
     spellings: dict[str, str] = {}
     for value in values.categories:
         other = spellings.setdefault(fold(value).rstrip("."), value)
-        if other != value and name not in table.find_all(table.dialect.categorical):
+        if other != value and name not in table.categorical:
             raise ValueError(
                 f"Column {name!r} has both {other!r} and {value!r}. Spell them alike, or name the "
                 "column in --categorical if they differ."
@@ -129,7 +150,7 @@ def labels(table: Table, name: str) -> pd.Categorical:
         whole = not (known % 1).any() and (abs(known) < 2**53).all()
         if not whole and len(np.unique(known)) > min(FEW_VALUES, len(known) / 2):
             raise ValueError(f"Column {name!r} holds measurements, not classes; use qnn regress.")
-        if whole and not table.first(f"{table.cell(name)} ~ '0\\d+'", "0"):
+        if whole and not table.first(f"regexp_matches({table.cell(name)}, '^0\\d')", "0"):
             values = pd.Categorical(values, np.unique(known).astype(int))
         else:
             values = text(table, name, MISSING_NUMBER)
@@ -167,7 +188,7 @@ def features(
     asked = table.find_all(chosen)
     if target in asked:
         raise ValueError(f"The target {target!r} cannot be among --features too.")
-    forced = {*asked, *table.find_all(table.dialect.categorical)}
+    forced = {*asked, *table.categorical}
     unwanted = {target, *table.find_all(excluded)}
     names = [name for name in asked or table.names if name not in unwanted]
     kept, left_out = {}, []

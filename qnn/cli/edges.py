@@ -12,17 +12,36 @@ from qnn.storage.names import fold
 
 _ENDS = ("source target", "from to", "u v", "src dst", "node1 node2", "node_1 node_2")
 # networkx.write_edgelist ends each line with a dict of the edge's attributes.
-_ATTRIBUTES = re.compile(r"\{(?:'weight': (?:np\.\w+\()?([^,{}()]+)\)?)?\}$", re.MULTILINE)
+_ATTRIBUTES = re.compile(r" \{(?:'weight': (?:np\.\w+\()?([^,{}()]+)\)?)?\}$", re.MULTILINE)
 
 
 def plain_weights(text: str) -> str:
     """`text` with each `{'weight': w}` as w, and each `{}` as 1."""
-    return _ATTRIBUTES.sub(lambda match: match[1] or "1", text)
+    return _ATTRIBUTES.sub(lambda match: f" {match[1] or 1}", text)
 
 
 def looks_like_edges(table: Table, path: Path) -> bool:
-    named = len(table.names) <= 3 and fold(" ".join(table.names[:2])) in _ENDS
-    return named or path.suffix.lower() in (".edges", ".edgelist")
+    """Whether the file's name, its header or its contents say that it lists edges."""
+    if path.suffix.lower() in (".edges", ".edgelist"):
+        return True
+    if len(table.names) not in (2, 3):
+        return False
+    starts, ends = (table.cell(name) for name in table.names[:2])
+    [(simple, shared, whole, words)] = table.query(
+        f"""SELECT count(DISTINCT ({starts}, {ends})) = count(*) AND bool_and({starts} != {ends}),
+            bool_or({starts} IN (SELECT {ends} FROM grid)),
+            bool_and(regexp_full_match({starts} || {ends}, '\\d+')),
+            bool_and(regexp_matches({starts}, '\\pL') AND regexp_matches({ends}, '\\pL')
+                AND try_cast({starts} AS DOUBLE) IS NULL)
+        FROM grid"""
+    )
+    if fold(" ".join(table.names[:2])) in _ENDS:
+        return whole or words or shared
+    if simple and shared and whole and (table.has_header or table.separator != " "):
+        # Points with whole coordinates look the same.
+        table.notes.append("Each row is taken as a point; if the rows are edges, pass --edges.")
+        return False
+    return simple and shared and (whole or words)
 
 
 def read_graph(table: Table, chosen: list[str]) -> Any:

@@ -40,6 +40,7 @@ class Table:
 
     Attributes:
         names: The columns, as the header spells them; column1, column2, … without a header.
+        categorical: The columns that the user wants read as text.
         notes: What the user should be told about how the file was read.
     """
 
@@ -50,11 +51,15 @@ class Table:
         self._cells = [name for name, *_ in self.query("DESCRIBE grid")]
         self._drop_blank_rows()
         self.names = self._take_header(*self._drop_titles())
+        self._folded: dict[str, list[str]] = {}
+        for name in self.names:
+            self._folded.setdefault(fold(name), []).append(name)
         [(self.n_rows,)] = self.query("SELECT count(*) FROM grid")
         if not self.n_rows:
             raise ValueError("The table has a header and no rows.")
         self._refuse_ragged_rows()
         self._refuse_totals()
+        self.categorical = self.find_all(dialect.categorical)
 
     def query(self, sql: str) -> list[Any]:
         return self.database.execute(sql).fetchall()
@@ -77,7 +82,7 @@ class Table:
 
     def find(self, name: str) -> str:
         """The column that `name` means, whatever its letter case."""
-        matches = [column for column in self.names if fold(column) == fold(name)]
+        matches = self._folded.get(fold(name), [])
         if name in matches or len(matches) == 1:
             return name if name in matches else matches[0]
         problem = f"{len(matches)} columns are" if matches else "No column is"
@@ -86,8 +91,7 @@ class Table:
 
     def find_all(self, lists: Iterable[str]) -> list[str]:
         """The columns named in comma-separated lists. A name may hold commas itself."""
-        known = {fold(name) for name in self.names}
-        parts = [[text] if fold(text) in known else text.split(",") for text in lists]
+        parts = [[text] if fold(text) in self._folded else text.split(",") for text in lists]
         return list(dict.fromkeys(self.find(name) for names in parts for name in names))
 
     def _top(self) -> list[tuple[int, list[str]]]:

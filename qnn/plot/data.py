@@ -9,39 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 
 from qnn import _checks
+from qnn.plot.plane import Plane
 from qnn.plot.style import GREY, LITERAL, axes, dots, legend, look, short
 
 _MOST_POINTS = 20_000
 _MOST_NAMED_NODES = 60
-
-
-class _Plane:
-    """Two columns as they are, or the first two principal components of more."""
-
-    def __init__(self, X: Any, names: Sequence[str] | None, standardize: bool) -> None:
-        self.rows = np.asarray(X, dtype=float)
-        if self.rows.ndim != 2 or not self.rows.size:
-            raise ValueError(f"X must have shape (rows, features); got {self.rows.shape}.")
-        _checks.finite("X", self.rows)
-        width = self.rows.shape[1]
-        default = getattr(X, "columns", [f"feature {i + 1}" for i in range(width)])
-        self.names = [*(default if names is None else names), ""][:2]
-        self.origin, self.scale, self.basis = np.zeros(width), np.ones(width), np.eye(2, width)
-        if width > 2:
-            self.origin = self.rows.mean(axis=0)
-            if standardize:
-                self.scale = np.where(np.ptp(self.rows, axis=0), self.rows.std(axis=0), 1.0)
-            centred = (self.rows - self.origin) / self.scale
-            variances, vectors = np.linalg.eigh(centred.T @ centred)
-            self.basis = vectors.T[[-1, -2]]
-            shares = abs(variances[[-1, -2]]) / (variances.sum() or 1.0)
-            self.names = [f"component {i + 1} ({s:.0%} of variance)" for i, s in enumerate(shares)]
-
-    def project(self, rows: np.ndarray) -> np.ndarray:
-        return (rows - self.origin) / self.scale @ self.basis.T
-
-    def lift(self, points: np.ndarray) -> np.ndarray:
-        return points @ self.basis * self.scale + self.origin
 
 
 def _one_each(name: str, values: Any, length: int) -> np.ndarray:
@@ -94,8 +66,8 @@ def decision_regions(
 ) -> Axes:
     """The predicted class over a plane, under the rows of `X` marked by their true class.
 
-    With more than two features the plane is that of the first two principal components of the
-    standardised rows, so a row that lies off the plane can be right and seem misplaced.
+    With more than two features the plane is the one that best separates the classes (Fisher's
+    discriminants), so a row that lies off the plane can be right and seem misplaced.
 
     Args:
         model: A fitted classifier, or a function from rows to labels.
@@ -105,9 +77,9 @@ def decision_regions(
         resolution: Grid points along each axis.
         ax: Where to draw; a new figure by default.
     """
-    plane = _Plane(X, names, standardize=True)
+    y = _one_each("y", y, len(X))
+    plane = Plane(X, names, y)
     points = plane.project(plane.rows)
-    y = _one_each("y", y, len(points))
     margin = 0.08 * np.where(np.ptp(points, axis=0), np.ptp(points, axis=0), 1.0)
     low, high = points.min(axis=0) - margin, points.max(axis=0) + margin
     ticks = np.linspace(low, high, _checks.integer("resolution", resolution, 2))
@@ -139,7 +111,7 @@ def clusters(
         names: The features' names; a DataFrame's own by default.
         ax: Where to draw; a new figure by default.
     """
-    plane = _Plane(X, names, standardize=False)
+    plane = Plane(X, names)
     points = plane.project(plane.rows)
     labels = _one_each("labels", labels, len(points))
     one_feature = plane.rows.shape[1] == 1

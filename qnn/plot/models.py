@@ -83,7 +83,13 @@ def circuit(qnode: Any, *args: Any, decimals: int | None = 2, ax: Axes | None = 
     from matplotlib import pyplot
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-    figure, drawn = qml.draw_mpl(qnode, decimals=decimals, level="top")(*args)
+    tape = qml.tape.make_qscript(getattr(qnode, "func", qnode))(*args)
+    # A QAOA layer would be one box with every coefficient crammed into it.
+    layer = qml.ApproxTimeEvolution
+    parts = [op.decomposition() if isinstance(op, layer) else [op] for op in tape.operations]
+    gates = tape.copy(operations=[gate for part in parts for gate in part])
+    order = sorted(gates.wires) if all(isinstance(w, int) for w in gates.wires) else None
+    figure, drawn = qml.drawer.tape_mpl(gates, wire_order=order, decimals=decimals)
     if ax is None:
         return drawn
     # PennyLane sizes its figure to the circuit, and cannot draw on given axes.

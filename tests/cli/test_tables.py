@@ -180,7 +180,11 @@ def test_missing_cells_are_counted_in_place(read):
 
 @pytest.mark.parametrize(
     ("cells", "classes"),
-    [("1 2.0 2 1.0", [1, 2]), ("01 02 1", ["01", "02", "1"]), ("true false NA", ["false", "true"])],
+    [
+        ("101 2.0 2 101.0", [2, 101]),
+        ("01 02 1", ["01", "02", "1"]),
+        ("true false NA", ["false", "true"]),
+    ],
 )
 def test_labels(cells, classes):
     table = Table("\n".join(["y", *cells.split()]), Dialect(), [])

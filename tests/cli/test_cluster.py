@@ -1,0 +1,90 @@
+from pathlib import Path
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.cluster import KMeans
+from sklearn.datasets import load_iris
+from sklearn.preprocessing import scale
+
+import qnn
+
+TRIANGLES = nx.Graph(
+    [(u, v, {"weight": 2.5}) for u, v in ("01", "12", "02", "34", "45", "35")]
+    + [("2", "3", {"weight": 0.5})]
+)
+
+
+def test_iris_is_standardised_unless_told_not_to(qnn_):
+    X = load_iris().data
+    for flag, points in (("", scale(X)), ("--no-standardize", X)):
+        found = qnn_.json(f"cluster iris -k 3 {flag}")
+        best = KMeans(3, n_init=10, random_state=0).fit(points).inertia_
+        assert found["cost"] == pytest.approx(best, rel=0.005)
+        assert found["rows"] == len(found["labels"]) == 150
+        assert ("standardised" in str(found["notes"])) == (not flag)
+
+
+def test_saved_clusters_label_the_same_rows_alike(qnn_, pets):
+    line = "cluster pets.csv --features length --target kind --save m.qnn --output o.csv"
+    found = qnn_.json(line, "--plot", "p.png")
+    assert found["labels"] == [0, 1] * 30
+    assert found["adjusted_rand_index"] == 1
+    assert pd.read_csv("o.csv")["cluster"].tolist() == found["labels"]
+    assert qnn_.json("predict m.qnn pets.csv")["predictions"] == found["labels"]
+    assert qnn.load("m.qnn").predict(pd.read_csv("pets.csv")).tolist() == found["labels"]
+    assert Path("p.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        nx.write_edgelist,
+        nx.write_weighted_edgelist,
+        lambda G, path: nx.to_pandas_edgelist(G).to_csv(path, index=False),
+        lambda G, path: nx.to_pandas_edgelist(G).to_csv(path, sep=";", decimal=",", index=False),
+        lambda G, path: nx.write_weighted_edgelist(G.to_directed(), path),
+    ],
+    ids=["attributes", "weights", "csv", "decimal commas", "both directions"],
+)
+def test_edge_lists(qnn_, write):
+    write(TRIANGLES, "g.txt")
+    assert "--edges distance or --edges similarity" in qnn_.error("cluster g.txt")
+    found = qnn_.json("cluster g.txt --edges similarity")
+    assert dict(zip(found["nodes"], found["labels"], strict=True)) == {
+        str(node): node // 3 for node in range(6)
+    }
+    assert found["modularity"] == pytest.approx(nx.community.modularity(TRIANGLES, ["012", "345"]))
+
+
+def test_distances_with_named_nodes_and_no_header(qnn_):
+    Path("g.csv").write_text("=a,$b^$,8\n$b^$,c,1\n=a,c,2\n")
+    found = qnn_.json("cluster g.csv --edges distance --output o.csv --plot p.svg --save m.qnn")
+    assert (found["labels"], found["cost"]) == ([0, 1, 1], 1)
+    assert Path("o.csv").read_text() == "node,cluster\n'=a,0\n$b^$,1\nc,1\n"
+    assert qnn.load("m.qnn").nodes_ == ["=a", "$b^$", "c"]
+    assert "graph" in qnn_.error("predict m.qnn g.csv")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("u,v,w\na,b,1\nb,a,2\n", "second weight"),
+        ("u,v,w\na,b,1\nb,c,\n", "row 2 lacks"),
+        ("u,v,w\na,b,1\nb,c,far\n", "'far'"),
+        ("u,v,w,x\na,b,1,2\nb,c,1,2\n", "--features NODE,NODE,WEIGHT"),
+    ],
+)
+def test_bad_edge_lists(qnn_, text, message):
+    Path("g.csv").write_text(text)
+    assert message in qnn_.error("cluster g.csv --edges distance")
+
+
+def test_points_in_columns_named_like_edges(qnn_):
+    np.savetxt("p.csv", [[0.1, 0.2], [0.3, 0.4], [5.5, 5.6]], "%g", ",", header="u,v", comments="")
+    assert qnn_.json("cluster p.csv")["labels"] == [0, 0, 1]
+
+
+def test_more_clusters_than_rows(qnn_):
+    assert "more clusters than points" in qnn_.error("cluster xor -k 5")

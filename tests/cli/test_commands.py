@@ -1,0 +1,74 @@
+"""What all commands share: start-up, errors, the files they write, and IBM's options."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "qnn", "classify", "--help"]
+    run = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--target" in run.stdout
+    imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
+    assert "click" in imported
+    assert not imported & {"numpy", "duckdb", "pandas", "pennylane", "matplotlib"}
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("train iris", "No such command"),
+        ("--fast", "No such option"),
+        ("classify", "Missing argument"),
+        ("classify absent.csv", "neither a file nor one of iris"),
+        ("classify .", "directory"),
+        ("classify pets.csv", "--target must name"),
+        ("classify pets.csv --target breed", "No column is named 'breed'; the table has 'id'"),
+        ("classify pets.csv --target price", "use qnn regress"),
+        ("classify pets.csv --target kind --features kind", "cannot be among --features"),
+        ("classify iris --shots 0", "--shots"),
+        ("classify iris --hidden 3,x", "--hidden"),
+        ("classify iris --learning-rate nan", "learning_rate"),
+        ("classify iris --device abacus", "Unknown device 'abacus'"),
+        ("classify iris --dry-run", "needs --device ibm:NAME"),
+        ("classify iris --plot p.txt", ".png"),
+        ("classify iris --save absent/m.qnn", "does not exist"),
+        ("classify iris --save a --output a", "would overwrite --output"),
+        ("cluster iris --metric nearness", "nearness"),
+        ("predict absent.qnn iris", "absent.qnn"),
+        ("predict pets.csv iris", "not a saved qnn model"),
+        ("predict m.qnn pets.csv --output m.qnn", "would overwrite the model"),
+    ],
+)
+def test_bad_input_ends_in_one_line(qnn_, pets, line, message):
+    assert message in qnn_.error(line)
+
+
+@pytest.mark.parametrize("flag", ["--save", "--output", "--plot", "--checkpoint"])
+@pytest.mark.parametrize("link", [None, os.link, os.symlink])
+def test_input_is_never_replaced(qnn_, pets, flag, link):
+    if link:
+        link("pets.csv", "other.png")
+    path = "other.png" if link else str(Path("pets.csv").resolve())
+    assert "overwrite the input" in qnn_.error(f"classify pets.csv --target kind {flag}", path)
+    assert Path("pets.csv").read_text().splitlines() == pets
+
+
+@pytest.mark.parametrize(
+    "line", ["classify or --epochs 3 --hidden none", "cluster xor", "regress or --rounds 2"]
+)
+def test_dry_run_counts_and_writes_nothing(qnn_, line):
+    plan = qnn_.json(f"{line} --device ibm:fake_manila --shots 50 --dry-run --save m.qnn")
+    assert plan["shots"] == 50 * plan["circuits"] > 0
+    assert not list(Path().iterdir())
+
+
+def test_model_moves_to_a_fake_backend_within_a_cap(qnn_):
+    qnn_("classify or --hidden none --save m.qnn")
+    line = "predict m.qnn or --device ibm:fake_manila --shots 500"
+    assert qnn_.json(f"{line} --dry-run")["shots"] == 2000
+    assert qnn_.json(f"{line} --mitigate-readout")["predictions"] == [0, 1, 1, 1]
+    assert "1,999" in qnn_.error(f"{line} --max-shots 1999")
