@@ -30,9 +30,8 @@ def log_odds(tangent: Any, order: int, xp: Any = qml.math) -> Any:
 
 def slope(tangent: Any, q: Any, order: int) -> Any:
     """dq/dθ from tan θ and the activation q."""
-    return (
-        (q - q * q) * (tangent / (tangent * tangent + floor(tangent)) + tangent) * 2 ** (order + 1)
-    )
+    cotangent = tangent / (tangent * tangent + floor(tangent))
+    return (q - q * q) * (tangent + cotangent) * 2 ** (order + 1)
 
 
 def activation(theta: Any, order: int = 1) -> Any:

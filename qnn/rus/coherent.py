@@ -146,9 +146,8 @@ class Coherent:
                 qml.StatePrep(np.sqrt(self._table_shares()), wires=wires)
             self.circuit.apply([(w[rows], b[rows]) for w, b in layers], x[rows])
 
-        options = {"diff_method": "backprop"} if backprop else {}
         return readout.joint(
-            neuron.executor, gates, len(x), self.read, self.wires, neuron.shots, **options
+            neuron.executor, gates, len(x), self.read, self.wires, neuron.shots, backprop
         )
 
     def _table_shares(self) -> np.ndarray:

@@ -110,7 +110,7 @@ class Neuron:
             raise NoSurvivorsError.after(self.shots, expected.sum(-1)[success == 0].min())
         return pairs.reshape(len(shifts), -1, 2)
 
-    def _on_device(self, angles: Any, **options: Any) -> Any:
+    def _on_device(self, angles: Any, backprop: bool = False) -> Any:
         def gates(part: slice) -> None:
             some = angles[part]
             theta = some[0] if len(some) == 1 else some
@@ -118,7 +118,7 @@ class Neuron:
 
         wires = NetworkCircuit((1, 1), self.order, self.tries, "angle").n_wires
         return readout.joint(
-            self.executor, gates, len(angles), [self.order], wires, self.shots, **options
+            self.executor, gates, len(angles), [self.order], wires, self.shots, backprop
         )
 
     def log_pair(self, theta: Any) -> Any:
@@ -126,7 +126,7 @@ class Neuron:
         if self.diff_method == "backprop" and (self.exact_formula or 0 in theta.shape):
             return closed_form.log_pair(theta, self.order, self.tries)
         if self.diff_method == "backprop":
-            pairs = self._on_device(theta.reshape(-1), diff_method="backprop")
+            pairs = self._on_device(theta.reshape(-1), backprop=True)
             pairs = qml.math.cast_like(pairs, theta).reshape((*theta.shape, 2))
         else:
             pairs = autodiff.measured(

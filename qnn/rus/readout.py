@@ -75,7 +75,7 @@ def joint(
     read: Sequence[int],
     wires: Callable[[bool], int],
     shots: int | None,
-    **options: Any,
+    backprop: bool = False,
 ) -> Any:
     """P(success, bits on `read`) of each circuit, of shape (circuits, 2^len(read)), in one job.
 
@@ -84,8 +84,9 @@ def joint(
     dynamic, n_wires = checked_width(executor, shots, wires)
     drawn_here = not dynamic and executor.device in EXACT_SIMULATORS
     device_shots = None if drawn_here else shots
-    # PennyLane's shot-by-shot simulation does not broadcast.
-    step = 1 if dynamic else max(1, BATCH_AMPLITUDES >> n_wires)
+    # PennyLane broadcasts neither shot-by-shot simulation nor, from 12 wires, RY under autograd.
+    alone = dynamic or (backprop and n_wires >= 12)
+    step = 1 if alone else max(1, BATCH_AMPLITUDES >> n_wires)
     step = n_circuits if executor.hardware else step
     counted = device_shots is not None and n_wires > MAX_DENSE_WIRES
     tapes = []
@@ -95,7 +96,7 @@ def joint(
         if counted:
             tape = tape.copy(measurements=[qml.counts(wires=tape.measurements[0].wires)])
         tapes.append(tape.copy(shots=device_shots))
-    results = executor.run(tapes, **options)
+    results = executor.run(tapes, diff_method="backprop" if backprop else None)
     if counted:
         tallies = (counts for result in results for counts in np.ravel(result))
         return np.array([_successes(counts, len(read)) for counts in tallies])

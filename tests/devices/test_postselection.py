@@ -1,0 +1,176 @@
+import numpy as np
+import pennylane as qml
+import pytest
+from pennylane import numpy as pnp
+
+import qnn
+
+DEVICES = ["default.qubit", "lightning.qubit", "default.mixed"]
+
+
+def deferred(function, device="default.qubit", wires=None, **options):
+    options.setdefault("diff_method", "parameter-shift")
+    seed = {"seed_simulator": 1} if device == "qiskit.aer" else {"seed": 1}
+    node = qml.QNode(function, qml.device(device, wires=wires, **seed), **options)
+    return qnn.defer_postselection(node)
+
+
+def bell(x):
+    qml.H(0)
+    qml.CNOT([0, 1])
+    qml.RX(x, 1)
+    qml.measure(1, postselect=1)
+    return qml.expval(qml.Z(0))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_gradient_of_a_gate_that_acts_only_through_postselection(device):
+    gradient = qml.grad(deferred(bell, device, 2))(pnp.array(0.512))
+    assert gradient == pytest.approx(0.4899217584, abs=1e-9)
+
+
+@pytest.mark.parametrize("method", ["best", "backprop", "finite-diff", "hadamard"])
+def test_other_methods(method):
+    options = {"gradient_kwargs": {"aux_wire": 2}} if method == "hadamard" else {}
+    node = deferred(bell, wires=3, diff_method=method, **options)
+    assert qml.grad(node)(pnp.array(0.512)) == pytest.approx(0.4899217584, abs=1e-6)
+
+
+@pytest.mark.parametrize("device", [*DEVICES, "qiskit.aer"])
+def test_gradient_with_shots(device):
+    node = deferred(bell, device, 2, shots=20_000)
+    assert qml.grad(node)(pnp.array(0.512)) == pytest.approx(0.4899, abs=0.03)
+
+
+def test_torch_and_jax():
+    import jax
+    import torch
+
+    x = torch.tensor(0.512, dtype=torch.float64, requires_grad=True)
+    deferred(bell)(x).backward()
+    assert x.grad.item() == pytest.approx(0.4899217584, abs=1e-9)
+    assert jax.jit(jax.grad(deferred(bell)))(0.512) == pytest.approx(0.4899217584, abs=1e-5)
+
+
+MEASUREMENTS = {
+    "sum": lambda m: qml.expval(
+        0.5 * qml.X(0) @ qml.Y(1) - qml.Z(0) + 2 * qml.I(0) + qml.X(0) @ qml.Z(2) + qml.Y(1)
+    ),
+    "variance": lambda m: qml.var(qml.X(0) + 2 * qml.Z(1)),
+    "hermitian": lambda m: qml.expval(qml.Hermitian([[1, 2j], [-2j, 3]], 1)),
+    "hadamard": lambda m: qml.expval(qml.H(2) @ qml.X(0)),
+    "probs": lambda m: qml.probs(wires=[2, 0, 1]),
+    "rotated probs": lambda m: qml.probs(op=qml.X(1) @ qml.Y(0)),
+    "outcome": lambda m: qml.expval(m),
+    "several": lambda m: (qml.expval(qml.X(0)), qml.probs(wires=0), qml.var(qml.Y(2))),
+}
+
+
+def random_circuit(seed, measure):
+    def circuit(angles):
+        rng, outcomes = np.random.default_rng(seed), []
+        for row in angles:
+            for wire in range(3):
+                qml.RX(row[wire], wire)
+                qml.CRY(row[3] + wire, [wire, (wire + 1) % 3])
+            if len(outcomes) > 1:
+                qml.cond(outcomes[0] + outcomes[1] == 1, qml.RY)(row[0], int(rng.integers(3)))
+            postselect = None if len(outcomes) == 1 else int(rng.integers(2))
+            outcomes.append(qml.measure(int(rng.integers(3)), bool(rng.integers(2)), postselect))
+        return measure(outcomes[1])
+
+    return circuit
+
+
+@pytest.mark.parametrize(("seed", "name"), list(enumerate(2 * list(MEASUREMENTS))))
+def test_random_circuits_match_native_postselection(seed, name):
+    circuit = random_circuit(seed, MEASUREMENTS[name])
+    angles = np.random.default_rng(seed).normal(size=(3, 4))
+    device = DEVICES[seed % 3]
+    nodes = qml.QNode(circuit, qml.device("default.qubit")), deferred(circuit, device, 9 - seed % 3)
+    if device == "default.mixed":
+        nodes = nodes[0], deferred(circuit, device)
+
+    def results(node):
+        def flat(first):
+            found = node([[first, *angles[0, 1:]], *angles[1:]])
+            return pnp.hstack(found) if isinstance(found, tuple) else found
+
+        return flat(0.4), qml.jacobian(flat)(pnp.array(0.4))
+
+    for expected, found in zip(*map(results, nodes), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("device", ["default.qubit", "lightning.qubit", "qiskit.aer"])
+def test_counts_drop_failed_shots(device):
+    def circuit():
+        qml.RY(1.0, 0)
+        qml.CNOT([0, 1])
+        qml.measure(1, postselect=1)
+        return qml.counts()
+
+    counts = deferred(circuit, device, 2, shots=4000)()
+    assert list(counts) == ["11"]
+    assert counts["11"] == pytest.approx(4000 * np.sin(0.5) ** 2, rel=0.12)
+
+
+def test_shot_vectors_and_broadcasting():
+    x = np.array([0.3, 1.0, 2.0])
+    np.testing.assert_allclose(deferred(bell)(x), -np.cos(x), atol=1e-12)
+    found = deferred(bell, shots=(5000, 6000))(x)
+    np.testing.assert_allclose(found, [-np.cos(x)] * 2, atol=0.06)
+
+
+def test_trainable_coefficients_and_sparse_observables():
+    def circuit(weight, sparse=False):
+        qml.RY(0.7, "a")
+        qml.CRX(1.1, ["a", "b"])
+        qml.measure("b", postselect=0)
+        observable = weight * qml.Z("a") + qml.X("a")
+        if sparse:
+            observable = qml.SparseHamiltonian(observable.sparse_matrix(), "a")
+        return qml.expval(observable)
+
+    angle = 2 * np.arctan(np.tan(0.35) * np.cos(0.55))
+    node = deferred(circuit, wires=["b", "a"])
+    assert qml.grad(node)(pnp.array(2.0)) == pytest.approx(np.cos(angle))
+    assert node(2.0, sparse=True) == pytest.approx(2 * np.cos(angle) + np.sin(angle))
+
+
+def test_after_defer_measurements():
+    node = qml.QNode(bell, qml.device("default.qubit"), diff_method="parameter-shift")
+    node = qnn.defer_postselection(qml.defer_measurements(node))
+    assert qml.grad(node)(pnp.array(0.512)) == pytest.approx(0.4899217584)
+
+
+def test_a_small_device_is_told_what_it_needs():
+    def circuit():
+        for _ in range(3):
+            qml.H(0)
+            qml.measure(0, postselect=0)
+        return qml.expval(qml.Z(0))
+
+    with pytest.raises(qnn.TooLargeError, match="needs 4 wires"):
+        deferred(circuit, "lightning.qubit", 2)()
+
+
+@pytest.mark.parametrize("measure", [qml.probs, qml.counts])
+def test_no_survivors(measure):
+    def circuit(x):
+        qml.RX(x, 0)
+        qml.measure(0, postselect=1)
+        return measure(wires=1)
+
+    with pytest.raises(qnn.NoSurvivorsError, match=r"shots=3.*rate is 2.5e-05.*more shots"):
+        deferred(circuit, shots=3)(0.01)
+    if measure is qml.probs:
+        with pytest.raises(qnn.NoSurvivorsError, match="probability 0"):
+            deferred(circuit)(0.0)
+
+
+def test_uses_that_would_lose_the_division_are_refused():
+    with pytest.raises(TypeError, match="above @qml"):
+        qnn.defer_postselection(bell)
+    with pytest.raises(ValueError, match=r"qml\.grad"):
+        qml.gradients.param_shift(deferred(bell))(pnp.array(0.512))

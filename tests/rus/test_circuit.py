@@ -1,0 +1,131 @@
+import math
+
+import numpy as np
+import pennylane as qml
+import pytest
+from pennylane import numpy as pnp
+
+import qnn
+
+WEIGHTS, BIAS = np.array([0.3, 0.5]), 0.25
+
+
+def neuron(angle, order=1, tries=1, measure=lambda: qml.expval(qml.Z("out"))):
+    qml.RY(angle, "a")
+    qml.X("b")
+    qnn.rus_neuron(WEIGHTS, BIAS, ["a", "b"], range(order), "out", tries)
+    return measure()
+
+
+def expected(angle, order=1):
+    """⟨Z⟩ for an input in superposition, from f = (cos^2N θ, sin^2N θ)."""
+    theta, power = np.array([0.75, 1.05]), 2 ** (order + 1)
+    shares = pnp.array([pnp.cos(angle / 2) ** 2, pnp.sin(angle / 2) ** 2])
+    zero, one = (pnp.dot(shares, f(theta) ** power) for f in (np.cos, np.sin))
+    return (zero - one) / (zero + one)
+
+
+ANGLE = pnp.array(0.8)
+SLOPE = qml.grad(expected)(ANGLE)
+
+
+@pytest.mark.parametrize("order", [1, 2, 3])
+def test_superposed_inputs(order):
+    node = qml.QNode(neuron, qml.device("default.qubit"), diff_method="parameter-shift")
+    node = qnn.defer_postselection(node)
+    assert node(0.8, order) == pytest.approx(expected(0.8, order), abs=1e-10)
+    slope = qml.grad(expected)(ANGLE, order)
+    assert qml.grad(node)(ANGLE, order) == pytest.approx(slope, abs=1e-10)
+
+
+def test_high_order_with_pennylanes_own_measurements():
+    def circuit():
+        qnn.rus_neuron([], 0.8, [], range(6), 6)
+        return qml.probs(wires=6)
+
+    node = qml.QNode(circuit, qml.device("default.qubit"), mcm_method="tree-traversal")
+    assert node()[1] == pytest.approx(1 / (1 + math.tan(0.8) ** -128), abs=1e-9)
+
+
+@pytest.mark.parametrize("device", ["default.qubit", "lightning.qubit"])
+def test_retries_have_exact_shift_gradients(device):
+    node = qml.QNode(neuron, qml.device("default.qubit"), diff_method="backprop")
+    ours = qml.QNode(neuron, qml.device(device), diff_method="parameter-shift")
+    ours = qnn.defer_postselection(ours)
+    assert qml.grad(ours)(ANGLE, 1, 3) == pytest.approx(qml.grad(node)(ANGLE, 1, 3), abs=1e-10)
+
+
+@pytest.mark.parametrize("method", ["best", "backprop"])
+def test_backprop_needs_no_transform(method):
+    node = qml.QNode(neuron, qml.device("default.qubit"), diff_method=method)
+    assert qml.grad(node)(ANGLE) == pytest.approx(SLOPE, abs=1e-10)
+
+
+def test_sampling_and_drawing_need_no_transform():
+    node = qml.QNode(neuron, qml.device("default.qubit", seed=0), shots=300)
+    assert node(0.8) == pytest.approx(expected(0.8), abs=0.2)
+    assert "┤↗₀├" in qml.draw(node)(ANGLE)
+
+
+def sparse():
+    return qml.expval(qml.SparseHamiltonian(qml.Z(0).sparse_matrix(), "out"))
+
+
+def gate_comes_last(angle):
+    qnn.rus_neuron([], BIAS, [], [0], 1)
+    qml.RY(angle, 0)
+    qml.CNOT([0, 1])
+    qml.measure(0, postselect=0)
+    return qml.expval(qml.Z(1))
+
+
+UNSAFE = [
+    *((neuron, "default.qubit", {"diff_method": method}) for method in
+      ("parameter-shift", "hadamard", "adjoint", "finite-diff", "spsa")),
+    (neuron, "default.qubit", {"shots": 100}),
+    (neuron, "lightning.qubit", {}),
+    (neuron, "qnn.simulator", {}),
+    (gate_comes_last, "default.qubit", {"diff_method": "parameter-shift"}),
+    (lambda angle: neuron(angle, measure=sparse), "default.qubit", {}),
+    (qml.defer_measurements(neuron), "default.qubit", {"diff_method": "parameter-shift"}),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(("function", "device", "options"), UNSAFE)
+def test_a_wrong_gradient_is_never_returned(function, device, options):
+    node = qml.QNode(function, qml.device(device), **options)
+    with pytest.raises(qml.exceptions.QuantumFunctionError, match="defer_postselection"):
+        qml.grad(node)(ANGLE)
+
+
+def test_the_guard_holds_under_gradient_transforms_torch_and_jax():
+    import jax
+    import torch
+
+    node = qml.QNode(neuron, qml.device("default.qubit"), diff_method="parameter-shift")
+    for attempt in (
+        lambda: qml.gradients.param_shift(node.update(diff_method="backprop"))(ANGLE),
+        lambda: node(torch.tensor(0.8, requires_grad=True)),
+        lambda: jax.grad(node)(0.8),
+        lambda: jax.grad(jax.jit(node))(0.8),
+    ):
+        with pytest.raises(qml.exceptions.QuantumFunctionError, match="defer_postselection"):
+            attempt()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (([0.1], 0.0, [0, 1], [2], 3), "one weight for each"),
+        (([0.1], 0.0, [0], [0], 3), "different wires"),
+        (([0.1], 0.0, [0], [], 3), "at least one wire"),
+        (([0.1], 0.0, [0], range(1, 12), 12), "order must be at most 10"),
+        (([np.nan], 0.0, [0], [1], 2), "weights holds NaN"),
+        (([0.1], 0.0, [0], [1], 2, math.inf), "built-in simulator"),
+        (([0.1], 0.0, [0], [1], 2, 0), "tries must be"),
+        (([0.1], 0.0, [0], range(1, 9), 9, 5), "measurements"),
+    ],
+)
+def test_bad_arguments(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        qnn.rus_neuron(*arguments)

@@ -1,0 +1,119 @@
+"""One contract over framework × device × gradient method."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pennylane as qml
+import pytest
+import torch
+from pennylane import numpy as pnp
+
+import qnn
+
+SIZES = [2, 1, 2]
+PARAMS = np.random.default_rng(0).normal(size=7)
+WAYS = {
+    "built-in, shift": {},
+    "built-in, backprop": {"diff_method": "backprop"},
+    "gates, shift": {"device": "default.qubit"},
+    "gates, backprop": {"device": "default.qubit", "diff_method": "backprop"},
+    "lightning": {"device": "lightning.qubit"},
+    "one circuit": {"device": "default.qubit", "coherent": True},
+}
+ARRAYS = {"autograd": pnp.array, "torch": torch.tensor, "jax": jnp.asarray}
+
+
+@pytest.fixture(autouse=True)
+def double_precision():
+    with jax.enable_x64():
+        yield
+
+
+def gradient(framework, function):
+    """The gradient in every argument, itself differentiable."""
+    if framework == "torch":
+        return lambda *args: torch.autograd.grad(
+            function(*(each.requires_grad_() for each in args)), args, create_graph=True
+        )
+    grad = jax.grad if framework == "jax" else qml.grad
+    return lambda *args: grad(function, argnums=tuple(range(len(args))))(*args)
+
+
+def numbers(array):
+    return np.asarray(array.detach() if torch.is_tensor(array) else array)
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("framework", ARRAYS)
+def test_contract(framework, way):
+    net, array = qnn.Network(SIZES, **WAYS[way]), ARRAYS[framework]
+    reference = qnn.Network(SIZES)
+    x = np.random.default_rng(1).normal(size=(2, 2))
+    expected = gradient("autograd", lambda p, x: (reference(p, x) ** 2).sum())(PARAMS, x)
+    for dtype, tolerance in ((np.float64, 1e-10), (np.float32, 1e-4)):
+        arguments = array(PARAMS.astype(dtype)), array(x.astype(dtype))
+        outputs = net(*arguments)
+        assert numbers(outputs).dtype == dtype
+        assert framework == "autograd" or qml.math.get_interface(outputs) == framework
+        found = gradient(framework, lambda p, x: (net(p, x) ** 2).sum())(*arguments)
+        for ours, theirs in zip(found, expected, strict=True):
+            assert numbers(ours).dtype == dtype
+            np.testing.assert_allclose(numbers(ours), theirs, atol=tolerance)
+
+
+@pytest.mark.parametrize("way", ["built-in, shift", "gates, backprop", "one circuit"])
+@pytest.mark.parametrize("framework", ["autograd", "torch"])
+@pytest.mark.parametrize("shape", [(2,), (1, 2), (2, 2), (3, 4, 2), (0, 2)])
+def test_batches_equal_a_loop_over_rows(framework, way, shape):
+    x = np.random.default_rng(2).normal(size=shape)
+    found = qnn.Network(SIZES, **WAYS[way])(ARRAYS[framework](PARAMS), x)
+    rows = [qnn.Network(SIZES)(PARAMS, row) for row in x.reshape(-1, 2)]
+    assert found.shape == shape
+    np.testing.assert_allclose(numbers(found), np.reshape(rows, shape), atol=1e-10)
+
+
+@pytest.mark.parametrize("way", ["built-in, shift", "built-in, backprop", "one circuit"])
+@pytest.mark.parametrize("framework", ARRAYS)
+def test_second_derivatives_are_right_or_refused(framework, way):
+    net, x = qnn.Network(SIZES, **WAYS[way]), np.array([0.3, -0.6])
+    first = gradient(framework, lambda p: net(p, x)[0])
+    second = gradient(framework, lambda p: first(p)[0][1])
+    if "backprop" not in way:
+        with pytest.raises(NotImplementedError, match="second derivatives"):
+            second(ARRAYS[framework](PARAMS))
+        return
+    slope, step = qml.grad(lambda p: qnn.Network(SIZES)(p, x)[0]), 1e-6 * np.eye(7)[1]
+    expected = (slope(pnp.array(PARAMS + step)) - slope(pnp.array(PARAMS - step))) / 2e-6
+    np.testing.assert_allclose(numbers(second(ARRAYS[framework](PARAMS))[0]), expected, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "way", ["built-in, shift", "built-in, backprop", "gates, shift", "one circuit"]
+)
+def test_jit_and_vmap(way):
+    net, x = qnn.Network(SIZES, **WAYS[way]), np.random.default_rng(3).normal(size=(3, 2))
+    per_row = jax.jit(jax.vmap(jax.grad(lambda p, row: net(p, row)[1]), in_axes=(None, 0)))
+    expected = qml.jacobian(lambda p: qnn.Network(SIZES)(p, x)[:, 1])(pnp.array(PARAMS))
+    np.testing.assert_allclose(per_row(jnp.asarray(PARAMS), x), expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("framework", ARRAYS)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_finite_at_the_ends_and_at_every_order(framework, dtype):
+    theta = np.array([0, np.pi / 4, np.pi / 2, np.pi, 0.7], dtype=dtype)
+    for order in (1, 4, 7, 10):
+        values = numbers(qnn.activation(ARRAYS[framework](theta), order))
+        [slopes] = gradient(framework, lambda t, k=order: qnn.activation(t, k).sum())(
+            ARRAYS[framework](theta)
+        )
+        np.testing.assert_allclose(values[:4], [0, 0.5, 1, 0], atol=1e-4)
+        np.testing.assert_allclose(numbers(slopes)[:4], [0, 2**order, 0, 0], rtol=1e-4, atol=1e-5)
+        assert values.dtype == dtype
+        net = qnn.Network(
+            [1, 1, 1], order, diff_method="backprop" if order > 4 else "parameter-shift"
+        )
+        params = ARRAYS[framework](np.array([1, 0, np.pi / 4, np.pi / 4], dtype=dtype))
+        x = theta[:, None]
+        [found] = gradient(framework, lambda p, net=net, x=x: net(p, x).sum())(params)
+        assert np.isfinite(numbers(found)).all()
+        np.testing.assert_allclose(numbers(net(params, x))[2], 1, atol=1e-4)
