@@ -6,7 +6,7 @@ import networkx as nx
 import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
-from sklearn.metrics import pairwise_distances
+from sklearn.metrics.pairwise import PAIRWISE_BOOLEAN_FUNCTIONS, pairwise_distances
 
 from qnn import _checks
 from qnn.errors import TooLargeError
@@ -75,6 +75,8 @@ def distances(
         matrix = cdist(X / unit, Y / unit, **parameters)
         matrix *= unit
     else:
+        if metric in PAIRWISE_BOOLEAN_FUNCTIONS:
+            X, Y = _booleans(X), None if Y is None else _booleans(Y)
         matrix = pairwise_distances(X, Y, metric=metric, **parameters).astype(float, copy=False)
     if not np.isfinite(matrix.max()):
         row, column = np.argwhere(~np.isfinite(matrix))[0]
@@ -93,7 +95,7 @@ def from_points(
         points = np.subtract(X, np.median(X[:: 1 + len(X) // 1000], axis=0), order="C")
         unit = _unit(points)
         points /= unit
-        return Points(points, np.ones(len(X))), unit * unit
+        return Points(points, np.ones(len(X))), _squared(unit)
     _check_rows(len(X))
     return _from_distances(distances(X, None, metric, parameters), objective)
 
@@ -135,8 +137,10 @@ def from_matrix(matrix: Any, objective: str) -> tuple[Objective, float]:
             f"A distance matrix has zeros on its diagonal; got {matrix.diagonal().max():g}. "
             "For similarities, pass edges='similarity'."
         )
-    _check_rows(size)
-    return _from_distances(matrix.toarray() if is_graph else matrix, objective)
+    if is_graph:
+        _check_rows(size)
+        matrix = matrix.toarray()
+    return _from_distances(matrix, objective)
 
 
 def _with_loops_twice(matrix: Any) -> sparse.csr_array:
@@ -154,7 +158,7 @@ def _from_distances(matrix: np.ndarray, objective: str) -> tuple[Objective, floa
     np.fill_diagonal(matrix, 0)
     # The transpose of a symmetric matrix in Fortran order is the same matrix in C order.
     matrix = matrix if matrix.flags.c_contiguous else matrix.T
-    return Distances(matrix, np.ones(len(matrix)), ratio), unit * unit if ratio else unit
+    return Distances(matrix, np.ones(len(matrix)), ratio), _squared(unit) if ratio else unit
 
 
 def _from_similarities(matrix: Any) -> Graph:
@@ -166,9 +170,23 @@ def _from_similarities(matrix: Any) -> Graph:
     return Graph(compressed(-shares), shares.sum(axis=1), np.ones(shares.shape[0]), True, volume)
 
 
+def _booleans(X: np.ndarray) -> np.ndarray:
+    """Zeros and ones as booleans. Anything else is left for scikit-learn to warn of."""
+    return X.astype(bool) if np.isin(X, (0, 1)).all() else X
+
+
 def _unit(values: Any) -> float:
     """A power of two near the largest magnitude, so that dividing by it is exact."""
     return float(np.ldexp(0.5, np.frexp(float(max(values.max(), -values.min())))[1]))
+
+
+def _squared(unit: float) -> float:
+    if not 1e-150 < unit < 1e150:
+        raise ValueError(
+            f"The distances in X are near {unit:.0e}, so their squares are outside the range of "
+            "floating point. Rescale X."
+        )
+    return unit * unit
 
 
 def _check_rows(size: int) -> None:

@@ -19,6 +19,26 @@ def totals(rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndar
 
 
 @kernel
+def means(rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each label's weighted mean. It is summed about one member, so equal values stay exact."""
+    count = labels.max() + 1
+    sums, sizes = np.zeros((count, rows.shape[1])), np.zeros(count)
+    anchors = np.zeros(count, dtype=np.int64)
+    for i in range(len(rows)):
+        label, weight = labels[i], weights[i]
+        if sizes[label] == 0:
+            anchors[label] = i
+        sizes[label] += weight
+        anchor = anchors[label]
+        for j in range(rows.shape[1]):
+            sums[label, j] += weight * (rows[i, j] - rows[anchor, j])
+    for label in range(count):
+        for j in range(rows.shape[1]):
+            sums[label, j] = rows[anchors[label], j] + sums[label, j] / sizes[label]
+    return sums
+
+
+@kernel
 def block(matrix: np.ndarray, members: np.ndarray) -> np.ndarray:
     """The members' rows and columns of a dense matrix."""
     taken = np.empty((len(members), len(members)))
@@ -70,10 +90,10 @@ def squared_distance(points: np.ndarray, i: int, others: np.ndarray, j: int) -> 
 
 
 @kernel
-def squared_offsets(points: np.ndarray, labels: np.ndarray, means: np.ndarray) -> np.ndarray:
+def squared_offsets(points: np.ndarray, labels: np.ndarray, centres: np.ndarray) -> np.ndarray:
     offsets = np.empty(len(points))
     for i in range(len(points)):
-        offsets[i] = squared_distance(points, i, means, labels[i])
+        offsets[i] = squared_distance(points, i, centres, labels[i])
     return offsets
 
 
@@ -82,23 +102,27 @@ def point_moves(
     points: np.ndarray,
     weights: np.ndarray,
     labels: np.ndarray,
-    means: np.ndarray,
+    centres: np.ndarray,
     sizes: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """`Objective.moves` for points, given each cluster's mean and weight."""
     targets, gains = np.zeros(len(points), dtype=np.int64), np.empty(len(points))
-    # With clusters innermost the loop vectorises, however few the coordinates.
-    columns, squares = means.T.copy(), np.empty(len(means))
+    columns, squares = centres.T.copy(), np.empty(len(centres))
     for i in range(len(points)):
         weight, own = weights[i], labels[i]
-        squares[:] = 0.0
-        for axis in range(points.shape[1]):
-            coordinate = points[i, axis]
-            for c in range(len(means)):
-                squares[c] += (coordinate - columns[axis, c]) ** 2
+        # The longer loop goes innermost, where it vectorises.
+        if points.shape[1] > len(centres):
+            for c in range(len(centres)):
+                squares[c] = squared_distance(points, i, centres, c)
+        else:
+            squares[:] = 0.0
+            for axis in range(points.shape[1]):
+                coordinate = points[i, axis]
+                for c in range(len(centres)):
+                    squares[c] += (coordinate - columns[axis, c]) ** 2
         saved = squares[own] * sizes[own] / max(sizes[own] - weight, 1.0)
         target, least = 0, np.inf
-        for c in range(len(means)):
+        for c in range(len(centres)):
             if squares[c] * sizes[c] < least * (sizes[c] + weight) and c != own:
                 target, least = c, squares[c] * sizes[c] / (sizes[c] + weight)
         targets[i], gains[i] = target, weight * (saved - least)

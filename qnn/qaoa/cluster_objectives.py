@@ -115,8 +115,8 @@ class Points(Objective):
         return Points(points, weights)
 
     def merged(self, cells: np.ndarray) -> "Points":
-        weights = np.bincount(cells, self.weights)
-        return Points(kernels.totals(self.points, cells, self.weights) / weights[:, None], weights)
+        means = kernels.means(self.points, cells, self.weights)
+        return Points(means, np.bincount(cells, self.weights))
 
     def cells(self, count: int, rng: np.random.Generator) -> np.ndarray:
         return cluster_cells.of_points(self.points, self.weights, count, rng)

@@ -10,6 +10,7 @@ from qnn.qaoa.angles import ramp
 from qnn.qaoa.cluster_objectives import Objective
 from qnn.qaoa.cluster_pairs import compact
 from qnn.qaoa.cluster_search import Search
+from qnn.qaoa.cluster_splits import ROUNDING
 from qnn.qaoa.cluster_tasks import Task, complete, together
 from qnn.qaoa.problem import Problem
 from qnn.qaoa.sampler import Sampler
@@ -67,12 +68,14 @@ class Rounds:
         labels, cost = self._best(coarse, Search.start, self.n_init)
         idle = 0
         for _ in range(self.max_iter - 1):
-            if idle == self.patience:
+            # Only modularity and signed graphs have costs below 0.
+            if idle == self.patience or (cost == 0 and not coarse.may_merge):
                 break
             yield labels[cells]
             before = cost
             labels, cost = self._best(coarse, partial(Search.vary, labels=labels), self.n_init)
-            idle = 0 if cost < before - PROGRESS * abs(before) else idle + 1
+            least = PROGRESS * abs(before) + ROUNDING * coarse.may_merge
+            idle = 0 if before - cost > least else idle + 1
         yield self._best(self.objective, partial(Search.finish, labels=labels[cells]), 1)[0]
 
     def _coarsened(self) -> tuple[Objective, np.ndarray]:

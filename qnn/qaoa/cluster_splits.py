@@ -62,7 +62,7 @@ class Split:
             if gain > ROUNDING * (abs(self.cost) + abs(self._whole)):
                 self._flip(rows[flips[best, groups] == 1])
                 solved_whole = len(self.part) <= self.width + 1 and not self.part.ratio
-                if solved_whole or gain < tolerance:
+                if solved_whole or gain < tolerance or not self.proper:
                     return
             elif len(rows) > self.width:
                 reach = len(rows) // 4

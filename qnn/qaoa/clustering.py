@@ -13,8 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from qnn import _checks
 from qnn._training import Callback, Step, progress_bar
-from qnn.qaoa import cluster_input
-from qnn.qaoa.cluster_kernels import totals
+from qnn.qaoa import cluster_input, cluster_kernels
 from qnn.qaoa.cluster_objectives import Graph, Objective, Points
 from qnn.qaoa.cluster_rounds import Rounds
 from qnn.qaoa.estimator import QAOAEstimator
@@ -24,7 +23,55 @@ BUDGET = Budget(qubits=24, depth=6, shots=32)
 
 
 class QAOAClustering(ClusterMixin, QAOAEstimator):
-    """Cluster points, a distance matrix or a graph with QAOA under XY mixers."""
+    """Cluster points, a distance matrix or a graph by QAOA under XY mixers.
+
+    The cost is one of, over clusters c,
+
+        "sum"         Σ_c Σ_{i<j in c} d_ij, which is Max-k-Cut and favours equal sizes
+        "variance"    Σ_c Σ_{i<j in c} d_ij² / |c|, which for Euclidean points is k-means' cost
+        "modularity"  −Σ_c Σ_{i,j in c} (A_ij − k_i·k_j/2m) / 2m, minus Newman's modularity
+
+    A quadratic cost with n·n_clusters ≤ `max_qubits` is one QAOA run. Anything else is a series
+    of sub-problems, each of which re-splits two clusters. Points change clusters only as a shot
+    says, or when two clusters merge. The mixers are those of Wang et al., arXiv 1904.09314.
+
+    Args:
+        n_clusters: The number of clusters. Under modularity, or with negative edges, the most.
+        objective: "auto" is "variance" for Euclidean points, "modularity" for similarities, and
+            otherwise "sum".
+        metric: Any metric of `sklearn.metrics.pairwise_distances`, or "precomputed" for a
+            symmetric matrix. A sparse one is a graph, where a missing edge costs nothing.
+        device: None for the built-in simulator, a PennyLane device or its name, a Qiskit backend,
+            or "ibm:NAME".
+        random_state: Seeds the shots and the choice of groups.
+        edges: Whether a graph or matrix holds a "distance" or a "similarity" for each pair. None
+            is "similarity" under `objective="modularity"`, and otherwise "distance".
+        weight: The edge attribute to read from a networkx graph. With None, edges weigh 1.
+        metric_params: Keyword arguments for the metric.
+        max_qubits, depth, shots: The size of one circuit. None is 24, 6 and 32 on the built-in
+            simulator, and suits any other device.
+        mixer: "complete" or "ring". They differ only in a single run with four clusters or more.
+        n_init: Independent tries in each round. The best is kept.
+        patience: Stop after this many rounds in a row that gain less than 0.05%.
+        max_iter: The most rounds.
+        n_jobs: Run each round's tries through joblib. The result does not depend on it.
+        callback: Called after each round with a `qnn.Step` of the cost and the labels.
+        progress: Show a progress bar.
+
+    Attributes:
+        labels_: Each row's or node's cluster, of shape (n,), numbered by first appearance.
+        cost_, cluster_costs_: The cost, and each cluster's share of it.
+        cluster_centers_: The means, of shape (k, n_features). None for a matrix or a graph.
+        objective_: The objective that applied.
+        history_, n_iter_: The cost after each round, and the number of rounds.
+        X_fit_, metric_params_, cluster_degrees_: What `predict` needs besides, if anything.
+        n_qubits_, n_circuits_, n_shots_: The widest circuit, and the circuits and shots in all.
+
+    Example:
+        >>> X = [[0.0, 0.0], [0.2, 0.1], [3.0, 3.0], [3.1, 2.8]]
+        >>> qnn.QAOAClustering(2, random_state=0).fit_predict(X)
+        array([0, 0, 1, 1])
+    """
 
     def __init__(
         self,
@@ -191,7 +238,7 @@ class QAOAClustering(ClusterMixin, QAOAEstimator):
 
 
 def _means(X: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    means = totals(X, labels, np.ones(len(X))) / np.bincount(labels)[:, None]
+    means = cluster_kernels.means(X, labels, np.ones(len(X)))
     # Under "nan_euclidean", a centre is the mean of the cells that are there.
     for cluster in np.flatnonzero(np.isnan(means).any(axis=1)):
         means[cluster] = np.ma.masked_invalid(X[labels == cluster]).mean(axis=0).filled(np.nan)
