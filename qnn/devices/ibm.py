@@ -1,17 +1,14 @@
 """A PennyLane device that sends each batch of circuits to IBM as one Sampler job."""
 
-import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import pennylane as qml
 from pennylane.devices import ExecutionConfig
 from pennylane_qiskit.remote import RemoteDevice
-from qiskit_aer.noise import NoiseModel
-from qiskit_ibm_runtime import SamplerV2
-from qiskit_ibm_runtime.options import SamplerOptions
+from qiskit_aer import AerSimulator
 
 from qnn import _checks
 from qnn.devices import ibm_jobs, ibm_preprocess
@@ -19,17 +16,17 @@ from qnn.devices.ibm_backends import Connection, Machine, describe
 from qnn.devices.ibm_cap import ShotCap
 from qnn.devices.ibm_circuits import Compiled, to_qiskit
 from qnn.devices.ibm_forecast import forecast
+from qnn.devices.ibm_gradient import shift_conditionals
 from qnn.devices.ibm_jobs import JobError, Pub
-from qnn.devices.ibm_local import LocalBackend, Noise, is_plain_fake
+from qnn.devices.ibm_local import LocalBackend, noisy_backend
 from qnn.devices.ibm_plan import Plan, current_rehearsal, dry_run
 from qnn.devices.ibm_program import Program, Shape
+from qnn.devices.ibm_sampler import Options, submitter
 from qnn.devices.ibm_step import Step
 
 __all__ = ["IBMDevice", "JobError", "Plan", "dry_run"]
 
 _KEPT_SHAPES = 512
-# The most copies of a circuit that IBM's twirling makes unless told a number.
-_AUTOMATIC_TWIRLS = 32
 
 
 class IBMDevice(RemoteDevice):
@@ -89,7 +86,7 @@ class IBMDevice(RemoteDevice):
                 f"IBMDevice and qiskit.transpile take no {', '.join(map(repr, unknown))}. "
                 "Give the Sampler's options as options={...}."
             )
-        self._options = _sampler_options(options, twirling, dynamical_decoupling)
+        self._options = Options(options, twirling, dynamical_decoupling)
         self._noise = _checks.choice("noise", noise, (True, False))
         self._mitigate = _checks.choice("readout_mitigation", readout_mitigation, (True, False))
         self._rng, self._seeded = _checks.generator(seed), seed is not None
@@ -163,6 +160,9 @@ class IBMDevice(RemoteDevice):
         self, execution_config: ExecutionConfig | None = None
     ) -> tuple[qml.CompilePipeline, ExecutionConfig]:
         config = replace(execution_config or ExecutionConfig(), use_device_gradient=False)
+        if config.gradient_method in ("best", "parameter-shift", qml.gradients.param_shift):
+            arguments = {"fallback_fn": shift_conditionals, **config.gradient_keyword_arguments}
+            config = replace(config, gradient_keyword_arguments=arguments)
         steps = ibm_preprocess.pipeline(
             self.name,
             None if self._any_labels else self.wires,
@@ -180,17 +180,17 @@ class IBMDevice(RemoteDevice):
         programs = [Program(tape, optimise=optimise) for tape in circuits]
         step = Step(programs, self._compile)
         if self._mitigate:
-            step.add_calibrations(Machine.of(self.backend).target)
-        jobs = ibm_jobs.split(step.pubs, self._twirls())
+            step.add_calibrations(Machine.of(self.backend).calibration_circuits)
+        jobs = ibm_jobs.split(step.pubs, self._options.twirls)
         if rehearsal is not None:
-            delay = self._options.get("execution", {}).get("rep_delay")
+            delay = self._options.repetition_delay
             delay = Machine.of(self.backend).repetition_delay if delay is None else delay
             rehearsal.count(self._connection.name, jobs, delay, self._cap.left)
             noisy = self.noisy
             pairs = zip(programs, step.compiled, strict=True)
             return tuple(forecast(*pair, noisy, rehearsal.rng) for pair in pairs)
         bits = ibm_jobs.run(
-            jobs, self._sampler, self._cap, self.job_ids, lambda e: describe(e, self.backend)
+            jobs, self._submitter, self._cap, self.job_ids, lambda e: describe(e, self.backend)
         )
         if self.tracker.active:
             self.tracker.update(
@@ -209,7 +209,7 @@ class IBMDevice(RemoteDevice):
                 f"{self._connection.name} cannot run gates that depend on a measurement. "
                 'Use another backend, tries=1 or mcm_method="deferred".'
             )
-        if shape.dynamic and self._options.get("dynamical_decoupling", {}).get("enable"):
+        if shape.dynamic and self._options.decouples:
             raise ValueError(
                 "IBM rejects dynamical decoupling with gates that depend on a measurement. "
                 "Turn dynamical_decoupling off, or use tries=1."
@@ -223,44 +223,13 @@ class IBMDevice(RemoteDevice):
             machine.compiled.popitem(last=False)
         return compiled
 
-    def _twirls(self) -> int:
-        twirling = self._options.get("twirling", {})
-        if not (twirling.get("enable_gates") or twirling.get("enable_measure")):
-            return 1
-        asked = twirling.get("num_randomizations")
-        return asked if isinstance(asked, int) else _AUTOMATIC_TWIRLS
-
-    def _sampler(self, pubs: Sequence[Pub]) -> SamplerV2:
-        """The Runtime's Sampler, set up for one job."""
-        backend, machine = self.backend, Machine.of(self.backend)
-        mode = self._connection.mode()
-        options = copy.deepcopy(self._options)
+    def _submitter(self, pubs: Sequence[Pub]) -> Callable[[Sequence[Any]], Any]:
+        backend, seed = self.backend, None
         if self._connection.simulated:
-            simulator = options.setdefault("simulator", {})
-            simulator["seed_simulator"] = int(self._rng.integers(1, 2**31))
-            if mode is not None and not self._noise:
-                simulator["noise_model"] = NoiseModel()
-        if mode is None and not self._noise:
-            mode = LocalBackend(backend.name, machine.target, None)
-        elif mode is None and is_plain_fake(backend):
-            machine.noise = machine.noise or Noise(backend)
-            used = frozenset().union(*(pub.compiled.instructions for pub in pubs))
-            mode = LocalBackend(backend.name, machine.target, machine.noise.model(used))
-        return SamplerV2(mode=mode or backend, options=options)
-
-
-def _sampler_options(options: Any, twirling: Any, decoupling: Any) -> dict[str, Any]:
-    if not isinstance(options, dict | None):
-        raise ValueError(f"options must be a dict of the Sampler's options; got {options!r}.")
-    merged = copy.deepcopy(options or {})
-    for name, value, switches in [
-        ("twirling", twirling, ("enable_gates", "enable_measure")),
-        ("dynamical_decoupling", decoupling, ("enable",)),
-    ]:
-        if not isinstance(value, bool | dict):
-            raise ValueError(f"{name} must be True, False or a dict of options; got {value!r}.")
-        if value is not False:
-            given = {} if value is True else value
-            merged[name] = {**dict.fromkeys(switches, True), **merged.get(name, {}), **given}
-    SamplerOptions(**merged)
-    return merged
+            seed = int(self._rng.integers(1, 2**31))
+            machine = Machine.of(backend)
+            if not self._noise:
+                backend = LocalBackend(backend.name, machine.target, AerSimulator().run)
+            elif self.noisy:
+                backend = noisy_backend(backend, machine.target, pubs)
+        return submitter(backend, self._connection.mode(), self._options.for_job(seed))

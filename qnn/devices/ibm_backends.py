@@ -4,7 +4,7 @@ import difflib
 import os
 from collections import OrderedDict
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
 
@@ -18,12 +18,12 @@ from qiskit_ibm_runtime.accounts import AccountNotFoundError
 from qiskit_ibm_runtime.fake_provider.fake_backend import FakeBackendV2
 from qiskit_ibm_runtime.utils.default_session import get_cm_session
 
-from qnn.devices.ibm_local import Noise
+from qnn.devices.ibm_readout import calibration_circuits
 
 FAKES = {
     kind.backend_name: kind
     for kind in vars(fake_provider).values()
-    if isinstance(kind, type) and issubclass(kind, FakeBackendV2)
+    if hasattr(kind, "backend_name")
 }
 _SIMULATORS = (AerBackend, BasicSimulator, FakeBackendV2, GenericBackendV2)
 _USUAL_REPETITION_DELAY = 250e-6
@@ -39,8 +39,8 @@ class Machine:
         self.repetition_delay = (
             getattr(backend, "default_rep_delay", None) or _USUAL_REPETITION_DELAY
         )
+        self.calibration_circuits = cache(partial(calibration_circuits, target=self.target))
         self.compiled: OrderedDict[Any, Any] = OrderedDict()
-        self.noise: Noise | None = None
 
     @classmethod
     def of(cls, backend: BackendV2) -> "Machine":

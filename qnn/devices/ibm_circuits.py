@@ -68,6 +68,7 @@ class Compiled:
         qubits: The physical qubits in use.
         readers: The physical qubit behind each bit of a shot.
         readout_errors: The chance that each bit of a shot is misread.
+        measures_midway: Whether a measured qubit or its result is used again.
         fidelity: The chance that no gate errs.
         seconds: The length of the longest path.
         memory: Control instructions on the busiest qubit.
@@ -81,13 +82,17 @@ class Compiled:
         self.readers = [0] * circuit.num_clbits
         self.readout_errors = np.zeros(circuit.num_clbits)
         self.fidelity = 1.0
+        self.measures_midway = circuit.has_control_flow_op()
+        measured: set[int] = set()
         clock: dict[int, float] = defaultdict(float)
         memory: dict[int, int] = defaultdict(int)
         for step, qubits in _walk(circuit, range(circuit.num_qubits)):
             self.instructions[step.name, qubits] += 1
             properties = target[step.name].get(qubits) if step.name in target else None
             error = getattr(properties, "error", None) or 0.0
+            self.measures_midway |= not measured.isdisjoint(qubits)
             if step.name == "measure":
+                measured.update(qubits)
                 column = ~circuit.find_bit(step.clbits[0]).index
                 self.readers[column], self.readout_errors[column] = qubits[0], error
             else:

@@ -1,9 +1,11 @@
 """Likely results of a circuit on a noisy backend, got quickly, for a dry run to go on with.
 
 A shot in which any gate errs is taken to be uniformly random, and each bit is then misread at
-its qubit's rate. That is a little pessimistic, since many errors leave most bits as they were.
+its qubit's rate.
 """
 
+from collections import Counter
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -13,8 +15,8 @@ from qiskit import transpile
 from qiskit_aer import AerSimulator
 
 from qnn.devices.ibm_circuits import Compiled, to_qiskit
-from qnn.devices.ibm_program import Program
-from qnn.devices.ibm_readout import correct_all
+from qnn.devices.ibm_program import Program, Shape
+from qnn.devices.ibm_readout import on_each_bit
 from qnn.devices.ibm_results import results
 
 _MAX_AMPLITUDES = 1 << 22
@@ -34,25 +36,42 @@ def forecast(program: Program, compiled: Compiled, noisy: bool, rng: np.random.G
     wires = shape.n_wires + shape.n_bits - len(shape.read)
     small = wires <= _MAX_WIRES and rows << wires <= _MAX_AMPLITUDES
     if not small or any(mp.mv is not None for mp in tape.measurements):
-        bits = _sample_some_rows(program, rng)
-        spoilt = rng.random((len(bits), shots, 1)) > fidelity
-        bits ^= rng.random(bits.shape) < np.where(spoilt, 0.5, misread)
-        return results(program, bits[np.arange(rows) % len(bits)])
+        some = _sample_some_rows(program, rng)
+        bits = some[np.arange(rows) % len(some)]
+        return results(program, _spoil(bits, shape, fidelity, misread, rng))
 
     width = len(shape.read)
     exact = tape.copy(measurements=[qml.probs(wires=program.read_labels)], shots=None)
     (shares,) = qml.execute([exact], qml.device("default.qubit"), diff_method=None, cache=False)
-    shares = fidelity * np.reshape(shares, (-1, 1 << width)) + (1 - fidelity) / (1 << width)
-    flips = misread[:width, None, None]
-    shares = correct_all(shares, (1 - flips) * np.eye(2) + flips * (1 - np.eye(2)))
-    counts = rng.multinomial(shots, shares / shares.sum(axis=1, keepdims=True))
+    shares = np.reshape(shares, (-1, 1 << width))
+    shares = np.broadcast_to(shares / shares.sum(axis=1, keepdims=True), (rows, 1 << width))
     only_probs = [type(mp) for mp in tape.measurements] == [ProbabilityMP]
     if only_probs and not tape.shots.has_partitioned_shots:
         # The bulk of any training run, which can do without single shots.
-        return counts[0] / shots if tape.batch_size is None else counts / shots
+        flips = misread[:width, None, None]
+        confusions = (1 - flips) * np.eye(2) + flips * (1 - np.eye(2))
+        shares = on_each_bit(fidelity * shares + (1 - fidelity) / (1 << width), confusions)
+        drawn = rng.multinomial(shots, shares) / shots
+        return drawn[0] if tape.batch_size is None else drawn
+    counts = rng.multinomial(shots, shares)
     outcomes = np.repeat(np.arange(counts.size), counts.ravel()).reshape(rows, shots)
-    outcomes = rng.permuted(outcomes, axis=1)
-    return results(program, (outcomes[..., None] >> np.arange(width)[::-1] & 1).astype(np.uint8))
+    bits = rng.permuted(outcomes, axis=1)[..., None] >> np.arange(width)[::-1] & 1
+    return results(program, _spoil(bits.astype(np.uint8), shape, fidelity, misread[:width], rng))
+
+
+def _spoil(
+    bits: np.ndarray, shape: Shape, fidelity: float, misread: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    spoilt = rng.random((*bits.shape[:2], 1)) > fidelity
+    flips = spoilt & (rng.random(bits.shape) < 0.5)
+    # A wire that only copies another at the very end copies its errors too, and adds few.
+    uses = Counter(wire for gate in shape.gates if len(gate.wires) > 1 for wire in gate.wires)
+    for gate in takewhile(lambda gate: gate.name == "CNOT", reversed(shape.gates)):
+        if uses[gate.wires[1]] == 1 and set(gate.wires) <= set(shape.read):
+            source, copy = map(shape.read.index, gate.wires)
+            own = rng.random(bits.shape[:2]) > fidelity ** (2 / uses.total())
+            flips[..., copy] = flips[..., source] ^ own
+    return bits ^ flips ^ (rng.random(bits.shape) < misread)
 
 
 def _sample_some_rows(program: Program, rng: np.random.Generator) -> np.ndarray:

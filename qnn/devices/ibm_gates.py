@@ -147,16 +147,15 @@ def expand(gates: list[Gate]) -> Iterator[Gate]:
     """
     for gate in gates:
         *others, last = gate.wires
+        steps = [gate]
         if gate.name == "MultiRZ":
-            around = [("CNOT", (wire, last)) for wire in others]
-            steps = [*around, ("RZ", (last,), gate.angles), *around[::-1]]
+            around = [Gate("CNOT", (wire, last)) for wire in others]
+            steps = [*around, Gate("RZ", (last,), gate.angles), *around[::-1]]
         elif gate.name == "XXYY":
             # SX turns YY into ZZ, and the CNOT takes XX and ZZ onto single wires.
-            first, (xx, yy) = others[0], gate.angles
-            turn = [("SX", (wire,)) for wire in gate.wires]
-            back = [*turn, *(("PauliX", (wire,)) for wire in gate.wires)]
-            join = ("CNOT", gate.wires)
-            steps = [*turn, join, ("RX", (first,), (xx,)), ("RZ", (last,), (yy,)), join, *back]
-        else:
-            steps = [gate[:3]]
-        yield from (Gate(*step)._replace(when=gate.when) for step in steps)
+            turn = [Gate("SX", (wire,)) for wire in gate.wires]
+            back = [*turn, *(Gate("PauliX", (wire,)) for wire in gate.wires)]
+            join, (xx, yy) = Gate("CNOT", gate.wires), gate.angles
+            both = Gate("RX", gate.wires[:1], (xx,)), Gate("RZ", (last,), (yy,))
+            steps = [*turn, join, *both, join, *back]
+        yield from (step._replace(when=gate.when) for step in steps)

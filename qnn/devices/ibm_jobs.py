@@ -65,13 +65,13 @@ def split(pubs: Sequence[Pub], copies: int = 1) -> list[list[Pub]]:
 
 def run(
     jobs: Sequence[Sequence[Pub]],
-    sampler_for: Callable[[Sequence[Pub]], Any],
+    submitter: Callable[[Sequence[Pub]], Callable[..., Any]],
     cap: ShotCap,
     job_ids: list[str],
     describe: Callable[[BaseException], str],
 ) -> dict[tuple[Compiled, int], np.ndarray]:
     """The bits (rows, shots, bits) of each circuit and number of shots. Nothing is retried."""
-    samplers = [sampler_for(pubs) for pubs in jobs]
+    submits = [submitter(pubs) for pubs in jobs]
     unsent = [sum(pub.executions for pub in pubs) for pubs in jobs]
     # Half a step is of no use, so the whole of it must fit under the cap.
     cap.take(sum(unsent))
@@ -79,10 +79,10 @@ def run(
     parts: dict[tuple[Compiled, int], list[np.ndarray]] = {}
     waiting_for = None
     try:
-        for sampler, pubs in zip(samplers, jobs, strict=True):
+        for submit, pubs in zip(submits, jobs, strict=True):
             # A request that fails may still have arrived, so its shots stay counted.
             unsent.pop(0)
-            sent.append(sampler.run([_bound(pub) for pub in pubs]))
+            sent.append(submit([_bound(pub) for pub in pubs]))
             job_ids.append(sent[-1].job_id())
         for job, pubs in zip(sent, jobs, strict=True):
             waiting_for = job.job_id()

@@ -6,9 +6,10 @@ here the same errors are built for those alone, and kept.
 """
 
 import copy
-from collections.abc import Iterable
-from functools import cache, lru_cache
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, lru_cache, partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from qiskit.providers import BackendV2, Options
@@ -17,10 +18,41 @@ from qiskit_aer.noise import NoiseModel
 from qiskit_aer.noise.device import basic_device_gate_errors, basic_device_readout_errors
 from qiskit_ibm_runtime.fake_provider.fake_backend import FakeBackendV2
 
+from qnn.devices.ibm_jobs import Pub
+
 Instruction = tuple[str, tuple[int, ...]]
+_NOISES: "WeakKeyDictionary[FakeBackendV2, Noise]" = WeakKeyDictionary()
 
 
-def is_plain_fake(backend: Any) -> bool:
+def noisy_backend(backend: Any, target: Any, pubs: Sequence[Pub]) -> "LocalBackend":
+    """What runs one job's `pubs` for a simulated backend that has noise."""
+    run = backend.run
+    if _is_plain_fake(backend):
+        if backend not in _NOISES:
+            _NOISES[backend] = Noise(backend)
+        used = frozenset().union(*(pub.compiled.instructions for pub in pubs))
+        run = partial(AerSimulator().run, noise_model=_NOISES[backend].model(used))
+    if getattr(backend.options, "method", None) in (None, "automatic"):
+        run = partial(run, method=_method(pubs))
+    return LocalBackend(backend.name, target, run)
+
+
+def _method(pubs: Sequence[Pub]) -> str:
+    """One method for the whole job.
+
+    Left to choose for each circuit, Aer 0.17 corrupts the noise of a density matrix that
+    follows a state vector, and returns nearly all zeros for it.
+    """
+
+    def suits_density_matrix(pub: Pub) -> bool:
+        # A density matrix serves all shots at once, unless something is measured midway.
+        runs_saved = 16 if pub.compiled.measures_midway else 4 * pub.shots
+        return 2 ** len(pub.compiled.qubits) <= min(runs_saved, 2**12)
+
+    return "density_matrix" if all(map(suits_density_matrix, pubs)) else "statevector"
+
+
+def _is_plain_fake(backend: Any) -> bool:
     """Whether `backend` is a fake that its owner has not altered, so that ours is the same."""
     return (
         isinstance(backend, FakeBackendV2)
@@ -69,14 +101,14 @@ class Noise:
 
 
 class LocalBackend(BackendV2):
-    """Aer with a given noise model or none, under another backend's name and gates."""
+    """A simulator's `run`, under another backend's name and gates."""
 
     max_circuits = None
 
-    def __init__(self, name: str, target: Any, noise_model: NoiseModel | None) -> None:
+    def __init__(self, name: str, target: Any, run: Callable[..., Any]) -> None:
         super().__init__(name=name)
         self._gates = target
-        self._noise_model = noise_model
+        self._simulate = run
 
     @property
     def target(self) -> Any:
@@ -92,6 +124,5 @@ class LocalBackend(BackendV2):
 
     def run(self, run_input: Any, *, shots: int, seed_simulator: int, **options: Any) -> Any:
         # The Sampler runs each distinct number of shots apart, but with the same seed.
-        seed = int(np.random.default_rng([seed_simulator, shots]).integers(2**62))
-        options = {"noise_model": self._noise_model, **options}
-        return AerSimulator().run(run_input, shots=shots, seed_simulator=seed, **options)
+        seed = int(np.random.default_rng([seed_simulator, shots]).integers(2**31))
+        return self._simulate(run_input, shots=shots, seed_simulator=seed, **options)

@@ -4,10 +4,10 @@ Each qubit's 2 × 2 confusion matrix A[read, prepared] is measured in the job th
 corrected distribution is (⊗ A⁻¹)·p (Bravyi et al., arXiv 2006.14044).
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from qiskit import transpile
 
 from qnn.devices.ibm_circuits import Compiled, empty_circuit
 
@@ -15,15 +15,16 @@ LEAST_SHOTS = 2048
 _CHUNK = 1 << 20
 
 
-def calibration_circuits(qubits: Sequence[int], target: Any) -> list[Compiled]:
+def calibration_circuits(qubits: tuple[int, ...], target: Any) -> list[Compiled]:
     """Prepare all zeros and all ones on these physical qubits, and read them in that order."""
     circuits = []
     for prepared in (0, 1):
-        circuit = empty_circuit(max(qubits) + 1, len(qubits))
+        circuit = empty_circuit(len(qubits), len(qubits))
         if prepared:
-            circuit.x(qubits)
-        circuit.measure(qubits, circuit.clbits[::-1])
-        circuits.append(Compiled(circuit, target))
+            circuit.x(circuit.qubits)
+        circuit.measure(circuit.qubits, circuit.clbits[::-1])
+        placed = transpile(circuit, target=target, initial_layout=[*qubits], optimization_level=0)
+        circuits.append(Compiled(placed, target))
     return circuits
 
 
@@ -36,16 +37,18 @@ def inverse_confusions(zeros: np.ndarray, ones: np.ndarray) -> np.ndarray:
     return np.linalg.inv(confusions)
 
 
-def correct_all(shares: np.ndarray, inverses: np.ndarray) -> np.ndarray:
-    """Correct rows of all 2ⁿ outcomes. The result is unbiased, and may be slightly negative."""
-    corrected = shares
-    for position, inverse in enumerate(inverses):
-        corrected = inverse @ corrected.reshape(len(shares) << position, 2, -1)
-    return corrected.reshape(shares.shape)
+def on_each_bit(shares: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    """Apply the Kronecker product of the 2 × 2 `matrices` to rows of all 2ⁿ outcomes."""
+    product = shares
+    for position, matrix in enumerate(matrices):
+        product = matrix @ product.reshape(
+            len(shares) << position, 2, shares.shape[1] >> position + 1
+        )
+    return product.reshape(shares.shape)
 
 
 def correct_seen(outcomes: np.ndarray, shares: np.ndarray, inverses: np.ndarray) -> np.ndarray:
-    """The same values at the `outcomes` seen alone, so that no width is too large."""
+    """The corrected shares of the `outcomes` seen alone, so that no width is too large."""
     corrected = []
     for part in np.array_split(outcomes, 1 + len(outcomes) ** 2 // _CHUNK):
         weights = np.ones((len(part), len(outcomes)))

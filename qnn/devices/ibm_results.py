@@ -45,7 +45,7 @@ def _measure(mp: Any, bits: np.ndarray, inverses: np.ndarray | None) -> Any:
     cells = _indices(bits) + (np.arange(rows)[:, None] << width)
     shares = np.bincount(cells.ravel(), minlength=rows << width).reshape(rows, 1 << width) / shots
     if inverses is not None:
-        shares = ibm_readout.correct_all(shares, inverses)
+        shares = ibm_readout.on_each_bit(shares, inverses)
     if eigenvalues is None:
         return shares if inverses is None else ibm_readout.nearest_distribution(shares)
     mean = shares @ eigenvalues

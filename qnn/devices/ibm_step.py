@@ -32,11 +32,11 @@ class Step:
                 rows.setdefault((compiled, program.shots), []).append(program.angles)
         self.pubs = [Pub(c, np.concatenate(parts), shots) for (c, shots), parts in rows.items()]
 
-    def add_calibrations(self, target: Any) -> None:
+    def add_calibrations(self, circuits_for: Callable[[tuple[int, ...]], list[Compiled]]) -> None:
         """Also measure the readout errors of each set of qubits that is read."""
         shots = max([ibm_readout.LEAST_SHOTS, *(pub.shots for pub in self.pubs)])
         for qubits in dict.fromkeys(_qubits_read(pub.compiled) for pub in self.pubs):
-            circuits = ibm_readout.calibration_circuits(qubits, target)
+            circuits = circuits_for(qubits)
             self._calibrations[qubits] = [Pub(c, np.empty((1, 0)), shots) for c in circuits]
         self.pubs += [pub for pair in self._calibrations.values() for pub in pair]
 

@@ -8,7 +8,7 @@ import pennylane as qml
 import pytest
 from pennylane import numpy as pnp
 from qiskit_aer import AerSimulator
-from qiskit_aer.noise import NoiseModel, ReadoutError
+from qiskit_aer.noise import NoiseModel, ReadoutError, amplitude_damping_error
 from qiskit_ibm_runtime import Batch, SamplerV2
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
@@ -275,6 +275,34 @@ def test_mid_circuit_measurements_can_be_used_and_read():
         np.testing.assert_allclose(found, expected, atol=TOLERANCE)
 
 
+def test_gates_under_a_condition_have_exact_shift_gradients():
+    def circuit(angles):
+        qml.RY(angles[0], 0), qml.RY(1.2, 2)
+        flag = qml.measure(0)
+        qml.cond(flag, qml.RY)(angles[1], 1), qml.cond(flag, qml.CRY)(angles[2], [2, 1])
+        qml.RY(0.3, 1)
+        return qml.expval(qml.Z(1))
+
+    angles = pnp.array([2.0, 0.7, 1.1])
+    expected = qml.grad(qml.QNode(circuit, qml.device("default.qubit")))(angles)
+    found = qml.grad(qml.QNode(circuit, quiet(), shots=5000))(angles)
+    np.testing.assert_allclose(found, expected, atol=0.04)
+
+
+@pytest.mark.parametrize("batch", [False, True])
+def test_a_narrow_noisy_circuit_is_right_after_a_wide_one(batch):
+    def chain(n_wires):
+        ops = [qml.RY(3.0, 0), *(qml.CRY(3.0, [wire, wire + 1]) for wire in range(n_wires - 1))]
+        ops += [qml.CRX(0.05, [wire, 1 - wire]) for wire in (0, 1) * 3]
+        return qml.tape.QuantumScript(ops, [qml.probs(wires=range(n_wires))], shots=30)
+
+    damping = NoiseModel()
+    damping.add_all_qubit_quantum_error(amplitude_damping_error(1e-3), "sx")
+    backend = AerSimulator(noise_model=damping)
+    device = qnn.IBMDevice(backend, seed=0, session=Batch(backend) if batch else None)
+    assert all(shares[-1] > 0.6 for shares in qml.execute([chain(5), chain(3)], device))
+
+
 def nested():
     first, second = qml.measure(0), qml.measure(1)
     qml.cond(first, lambda: qml.cond(second, qml.X)(2))()
@@ -373,7 +401,7 @@ def test_both_corrections_equal_the_inverse_of_the_whole_matrix():
     shares = np.zeros(8)
     shares[seen] = rng.dirichlet(np.ones(4))
     expected = np.kron(np.kron(*inverses[:2]), inverses[2]) @ shares
-    np.testing.assert_allclose(ibm_readout.correct_all(shares[None], inverses)[0], expected)
+    np.testing.assert_allclose(ibm_readout.on_each_bit(shares[None], inverses)[0], expected)
     outcomes = np.array(list(np.ndindex(2, 2, 2)))[seen]
     found = ibm_readout.correct_seen(outcomes, shares[seen], inverses)
     np.testing.assert_allclose(found, expected[seen])
