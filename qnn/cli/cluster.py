@@ -59,14 +59,11 @@ def _cluster_rows(job: Job) -> None:
 
 
 def _cluster_graph(job: Job) -> None:
-    for option in ("target", "metric", "categorical"):
+    for option in ("target", "metric"):
         if job[option]:
             raise ValueError(f"--{option} is for tables of points, and cannot go with --edges.")
     table = job.table(edges.plain_weights(job.text()))
-    chosen = table.find_all(job["features"])
-    if excluded := table.find_all(job["exclude"]):
-        chosen = [name for name in chosen or table.names if name not in excluded]
-    graph = edges.read_graph(table, chosen)
+    graph = edges.read_graph(table, table.find_all(job["features"]), table.find_all(job["exclude"]))
     model = qnn.QAOAClustering(**job.settings(*_OPTIONS))
     if job["dry_run"]:
         return job.plan(lambda: model.fit(graph), table.n_rows)

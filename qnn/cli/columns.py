@@ -142,19 +142,26 @@ def categories(table: Table, name: str, values: pd.Categorical) -> pd.Categorica
     return values
 
 
+def identifiers(table: Table, name: str) -> pd.Categorical:
+    """The column as names of things: whole numbers by value, anything else as written."""
+    values = read(table, name)
+    if isinstance(values, pd.Categorical):
+        return values
+    known = values[~np.isnan(values)]
+    whole = not (known % 1).any() and (abs(known) < 2**53).all()
+    if whole and not table.first(f"regexp_matches({table.cell(name)}, '^0\\d')", "0"):
+        return pd.Categorical(values, np.unique(known).astype(int))
+    return text(table, name, MISSING_NUMBER)
+
+
 def labels(table: Table, name: str) -> pd.Categorical:
-    """The column as classes: whole numbers by value, anything else as written."""
+    """The column as classes."""
     values = read(table, name)
     if isinstance(values, np.ndarray):
         known = values[~np.isnan(values)]
-        whole = not (known % 1).any() and (abs(known) < 2**53).all()
-        if not whole and len(np.unique(known)) > min(FEW_VALUES, len(known) / 2):
+        if (known % 1).any() and len(np.unique(known)) > min(FEW_VALUES, len(known) / 2):
             raise ValueError(f"Column {name!r} holds measurements, not classes; use qnn regress.")
-        if whole and not table.first(f"regexp_matches({table.cell(name)}, '^0\\d')", "0"):
-            values = pd.Categorical(values, np.unique(known).astype(int))
-        else:
-            values = text(table, name, MISSING_NUMBER)
-    return categories(table, name, values)
+    return categories(table, name, identifiers(table, name))
 
 
 def _why_no_feature(

@@ -1,6 +1,7 @@
 """A graph from a list of its edges."""
 
 import re
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -20,23 +21,30 @@ def plain_weights(text: str) -> str:
     return _ATTRIBUTES.sub(lambda match: f" {match[1] or 1}", text)
 
 
+def _named_ends(names: list[str]) -> list[str]:
+    folded = {fold(name): name for name in names}
+    pairs = [pair for pair in map(str.split, _ENDS) if set(pair) <= set(folded)]
+    return [folded[end] for end in pairs[0]] if pairs else []
+
+
 def looks_like_edges(table: Table, path: Path) -> bool:
     """Whether the file's name, its header or its contents say that it lists edges."""
     if path.suffix.lower() in (".edges", ".edgelist"):
         return True
-    if len(table.names) not in (2, 3):
+    named = _named_ends(table.names)
+    if not named and len(table.names) not in (2, 3):
         return False
-    starts, ends = (table.cell(name) for name in table.names[:2])
+    starts, ends = map(table.cell, named or table.names[:2])
     [(simple, shared, whole, words)] = table.query(
         f"""SELECT count(DISTINCT ({starts}, {ends})) = count(*) AND bool_and({starts} != {ends}),
             bool_or({starts} IN (SELECT {ends} FROM grid)),
-            bool_and(regexp_full_match({starts} || {ends}, '\\d+')),
+            bool_and(regexp_full_match({starts} || ' ' || {ends}, '\\d+(\\.0)? \\d+(\\.0)?')),
             bool_and(regexp_matches({starts}, '\\pL') AND regexp_matches({ends}, '\\pL')
                 AND try_cast({starts} AS DOUBLE) IS NULL)
         FROM grid"""
     )
-    if fold(" ".join(table.names[:2])) in _ENDS:
-        return whole or words or shared
+    if named:
+        return (shared or len(table.names) <= 3) and (whole or words)
     if simple and shared and whole and (table.has_header or table.separator != " "):
         # Points with whole coordinates look the same.
         table.notes.append("Each row is taken as a point; if the rows are edges, pass --edges.")
@@ -44,26 +52,35 @@ def looks_like_edges(table: Table, path: Path) -> bool:
     return simple and shared and (whole or words)
 
 
-def read_graph(table: Table, chosen: list[str]) -> Any:
+def _edge_columns(table: Table, names: list[str]) -> list[str]:
+    """The two ends and the weight, by their usual names or else by their order."""
+    names = [name for name in names if table.first(f"{table.cell(name)} != ''", "0")]
+    weight = [name for name in names if fold(name) == "weight"]
+    if ends := _named_ends(names):
+        return ends + (weight or [name for name in names if name not in ends])
+    return [name for name in names if name not in weight] + weight
+
+
+def read_graph(table: Table, chosen: list[str], excluded: list[str]) -> Any:
     """The undirected graph whose edges are the rows: two nodes, and a weight if there is one."""
     import networkx as nx
 
-    names = chosen or table.names
-    if len(names) not in (2, 3):
+    names = chosen or _edge_columns(table, [name for name in table.names if name not in excluded])
+    if len(names) not in (2, 3) or fold(names[1]) == "weight":
         raise ValueError(
             "An edge list has two columns of nodes and may have one of weights; got "
             f"{listing(names)}. Choose them with --features NODE,NODE,WEIGHT."
         )
     weighted = len(names) == 3
-    if weighted and fold(names[2]) != "weight" and "weight" in map(fold, names) and not chosen:
-        names = sorted(names, key=lambda name: fold(name) == "weight")
-    starts, ends = (table.values(table.cell(name)) for name in names[:2])
+    pair = [columns.identifiers(table, name) for name in names[:2]]
     weights = columns.numbers(table, names[2]) if weighted else np.ones(table.n_rows)
-    if (gaps := (starts == "") | (ends == "") | np.isnan(weights)).any():
+    if (gaps := pair[0].isna() | pair[1].isna() | np.isnan(weights)).any():
         raise ValueError(
-            f"Data row {gaps.argmax() + 1} lacks a node or its weight; mend or remove it."
+            f"Data row {gaps.argmax() + 1} lacks a node or its weight. Mend or remove it, or name "
+            "the columns of nodes in --categorical if a word such as NA is a node."
         )
-    nodes = list(dict.fromkeys(np.column_stack([starts, ends]).flat))
+    starts, ends = ([str(node) for node in column] for column in pair)
+    nodes = list(dict.fromkeys(chain.from_iterable(zip(starts, ends, strict=True))))
     graph = nx.Graph()
     graph.add_nodes_from(sorted(nodes, key=int) if all(map(str.isdecimal, nodes)) else nodes)
     for row, (start, end, weight) in enumerate(zip(starts, ends, weights.tolist(), strict=True), 1):

@@ -86,7 +86,8 @@ class Table:
         if name in matches or len(matches) == 1:
             return name if name in matches else matches[0]
         problem = f"{len(matches)} columns are" if matches else "No column is"
-        hint = "" if self.has_header else " No header was found; if there is one, pass --header."
+        unnamed = any(column == f"column{i + 1}" for i, column in enumerate(self.names))
+        hint = " If the header was missed, pass --header or --skip." if unnamed else ""
         raise ValueError(f"{problem} named {name!r}; the table has {listing(self.names)}.{hint}")
 
     def find_all(self, lists: Iterable[str]) -> list[str]:

@@ -31,6 +31,8 @@ def encode(value: Any, arrays: list[np.ndarray], where: str = "model") -> Any:
             return items(value)
         case tuple() | range():
             return {"tuple": items(value)}
+        case frozenset():
+            return {"frozenset": items(value)}
         case Mapping():
             return {"dict": [[encode(k, arrays, where), *items([v])] for k, v in value.items()]}
         case np.random.Generator():
@@ -73,6 +75,8 @@ def decode(data: Any, read_array: Callable[[int], np.ndarray], device: Any) -> A
             return float(word)
         case {"tuple": list(members)}:
             return tuple(items(members))
+        case {"frozenset": list(members)}:
+            return frozenset(items(members))
         case {"dict": list(pairs)}:
             return dict(items(pairs))
         case {"array": int(place)}:

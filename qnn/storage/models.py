@@ -1,5 +1,6 @@
 """The classes that a file may name, and how each is taken apart and put together."""
 
+import dataclasses
 import inspect
 from importlib import import_module
 from typing import Any
@@ -27,9 +28,8 @@ HOMES = {
     "StandardScaler": "sklearn.preprocessing",
     "PCA": "sklearn.decomposition",
 }
-_DEVICES = {"device", "qdevice"}
 # These belong to a run, not to a model: they hold credentials, code or a folder to write to.
-_NEVER_STORED = _DEVICES | {"callback", "memory"}
+_NEVER_STORED = {"device", "qdevice", "callback", "memory"}
 
 
 def is_model(value: Any) -> bool:
@@ -41,9 +41,9 @@ def is_model(value: Any) -> bool:
 
 def take_apart(model: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     """A model's constructor arguments and what it has learnt."""
-    if not hasattr(model, "get_params"):
-        given = {name: getattr(model, name) for name in inspect.signature(type(model)).parameters}
-    elif "deep" in inspect.signature(model.get_params).parameters:
+    if dataclasses.is_dataclass(model):
+        given = vars(model)
+    elif hasattr(model, "fit"):
         given = model.get_params(deep=False)
     else:
         given = model.get_params()
@@ -59,8 +59,10 @@ def put_together(name: str, arguments: dict[str, Any], state: dict[str, Any], de
     if forbidden := _NEVER_STORED.intersection(arguments):
         raise ValueError(f"it sets {forbidden.pop()!r}, which is never saved")
     cls = _class(name)
-    placed = dict.fromkeys(_DEVICES.intersection(inspect.signature(cls).parameters), device)
-    if hasattr(cls, "state_dict"):
+    in_torch = hasattr(cls, "state_dict")
+    slot = "qdevice" if in_torch else "device"
+    placed = {slot: device} if slot in inspect.signature(cls).parameters else {}
+    if in_torch:
         import torch
 
         # Starting weights are drawn and thrown away, which the user's random stream must not show.

@@ -45,8 +45,20 @@ def test_saved_clusters_label_the_same_rows_alike(qnn_, pets):
         lambda G, path: nx.to_pandas_edgelist(G).to_csv(path, index=False),
         lambda G, path: nx.to_pandas_edgelist(G).to_csv(path, sep=";", decimal=",", index=False),
         lambda G, path: nx.write_weighted_edgelist(G.to_directed(), path),
+        lambda G, path: (
+            nx.to_pandas_edgelist(G).astype({"source": float}).to_csv(path, index=False)
+        ),
+        lambda G, path: nx.to_pandas_edgelist(G).assign(note="x").iloc[:, ::-1].to_csv(path),
     ],
-    ids=["attributes", "weights", "csv", "decimal commas", "both directions"],
+    ids=[
+        "attributes",
+        "weights",
+        "csv",
+        "decimal commas",
+        "both ways",
+        "1.0 for 1",
+        "more columns",
+    ],
 )
 def test_edge_lists(qnn_, write):
     write(TRIANGLES, "g.txt")
@@ -72,6 +84,7 @@ def test_distances_with_named_nodes_and_no_header(qnn_):
     [
         ("u,v,w\na,b,1\nb,a,2\n", "second weight"),
         ("u,v,w\na,b,1\nb,c,\n", "row 2 lacks"),
+        ("u,v\n1,2\n2,3\n3,4\n#REF!,1\n", "'#REF!'"),
         ("u,v,w\na,b,1\nb,c,far\n", "'far'"),
         ("u,v,w,x\na,b,1,2\nb,c,1,2\n", "--features NODE,NODE,WEIGHT"),
     ],

@@ -31,7 +31,11 @@ def forge(path, content, version=1, array=None):
 
 
 def test_plain_data_keeps_its_types(path):
-    plain = {(0, "a"): [None, True, 2**80, 0.1, -math.inf, "é\n"], 3: {"array": 0}, "t": (1, ())}
+    plain = {
+        (0, "a"): [None, True, 2**80, 0.1, -math.inf, "é\n"],
+        3: {"array": 0},
+        "t": (frozenset([1]), ()),
+    }
     arrays = [np.eye(2, dtype="f4"), np.array(["a", "bc"]), np.array([(1, 2), "x"], dtype=object)]
     qnn.save((plain, arrays), path)
     loaded, loaded_arrays = qnn.load(path)
