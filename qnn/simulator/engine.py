@@ -197,7 +197,7 @@ class State:
         overlaps = self._state.overlaps(self._folded(observable))
         gradient = np.empty(self._angles.shape)
         gradient[:, 0] = overlaps[:, -1]
-        gradient[:, 1] = np.vecdot(overlaps[:, :-1], self._layout.paired(self._mixers(True)))
+        gradient[:, 1] = (self._layout.duals(overlaps[:, :-1]) * self._mixers(True)).real.sum(1)
         return 2 * gradient
 
 

@@ -56,9 +56,8 @@ class Layout:
             [start + np.arange(k * k).reshape(k, k).T.ravel() for k, start in self.variables]
         )
         self.bits = np.equal(sizes, 2)
-        place = np.arange(self.offsets[-1])
-        self._parts = 2 * np.minimum(place, self.transposed) + (place > self.transposed)
-        self._halves = np.where(place == self.transposed, 0.5, 1.0)
+        side = np.sign(np.arange(self.offsets[-1]) - self.transposed)
+        self._dual_weights = np.array([0.5, 1j, 1.0])[side]
         groups = []
         for first, last in pairwise(_cut(sizes)):
             rows, inner = math.prod(sizes[first:last]), math.prod(sizes[last:])
@@ -74,9 +73,9 @@ class Layout:
         # The odd margin keeps the planes of a tile out of each other's cache sets.
         self.pitch = max((g[2] + LANES) * g[6] for g in groups) // 512 * 512 + 512 + 13 * LANES
 
-    def paired(self, generators: np.ndarray) -> np.ndarray:
-        """Rows of Hermitian matrices G, as the reals whose dot with overlaps is Im⟨λ|G|ψ⟩."""
-        return generators.view(np.float64).take(self._parts, axis=-1) * self._halves
+    def duals(self, overlaps: np.ndarray) -> np.ndarray:
+        """Rows of overlaps, as matrices D with Im⟨λ|G|ψ⟩ = Re Σ G[a, b]·D[a, b] for Hermitian G."""
+        return overlaps * self._dual_weights
 
 
 def may_mirror(sizes: tuple[int, ...]) -> bool:
