@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -74,7 +75,7 @@ class Search:
             gains = self.objective.moves(labels)[1]
             if gains.max() <= 0:
                 break
-            count = min(size - 1, max(WORKING_SET // 2, size // 16, 3 * np.sum(gains > 0)))
+            count = min(size - 1, max(WORKING_SET // 2, size // 16, 3 * int(np.sum(gains > 0))))
             cells = labels.copy()
             cells[np.argpartition(-gains, count)[:count]] = labels.max() + 1 + np.arange(count)
             before = labels
@@ -115,7 +116,7 @@ class Search:
         return (yield from self._descend(moved, LOOSE, settled=labels))
 
     def _descend_cells(
-        self, labels: np.ndarray, cells: np.ndarray, tolerance: float, **options: int
+        self, labels: np.ndarray, cells: np.ndarray, tolerance: float, **options: Any
     ) -> Task[np.ndarray]:
         """As `_descend`, with each cell as one node. No cell may cross a border."""
         cells = compact(cells)

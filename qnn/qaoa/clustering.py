@@ -229,7 +229,7 @@ class QAOAClustering(ClusterMixin, QAOAEstimator):
             rows = rows.toarray() if sparse.issparse(rows) else rows
             if self.objective_ == "variance":
                 yield (rows**2 @ members - self.cluster_costs_) / sizes
-            elif self.objective_ == "sum":
+            elif self.cluster_degrees_ is None:
                 yield rows @ members / 2
             else:
                 volume = self.cluster_degrees_.sum()
