@@ -8,6 +8,7 @@ from typing import Any
 import pennylane as qml
 from pennylane.devices import ExecutionConfig
 from pennylane_qiskit.remote import RemoteDevice
+from qiskit import transpile
 from qiskit_aer import AerSimulator
 
 from qnn import _checks
@@ -217,11 +218,21 @@ class IBMDevice(RemoteDevice):
         key = shape, repr(sorted(self._transpile_args.items()))
         compiled = machine.compiled.pop(key, None)
         if compiled is None:
-            compiled = Compiled(self.compile_circuits([to_qiskit(shape)])[0], machine.target)
+            compiled = Compiled(self._transpile(shape), machine.target)
         machine.compiled[key] = compiled
         if len(machine.compiled) > _KEPT_SHAPES:
             machine.compiled.popitem(last=False)
         return compiled
+
+    def _transpile(self, shape: Shape) -> Any:
+        always = shape._replace(gates=tuple(gate._replace(when=None) for gate in shape.gates))
+        [circuit] = self.compile_circuits([to_qiskit(always)])
+        if not shape.dynamic:
+            return circuit
+        # Qiskit lays out without looking inside conditions, which can scatter their qubits.
+        layout = circuit.layout and circuit.layout.initial_index_layout(filter_ancillas=True)
+        options = {"initial_layout": layout, **self._transpile_args}
+        return transpile(to_qiskit(shape), self.backend, **options)
 
     def _submitter(self, pubs: Sequence[Pub]) -> Callable[[Sequence[Any]], Any]:
         backend, seed = self.backend, None

@@ -125,4 +125,8 @@ class LocalBackend(BackendV2):
     def run(self, run_input: Any, *, shots: int, seed_simulator: int, **options: Any) -> Any:
         # The Sampler runs each distinct number of shots apart, but with the same seed.
         seed = int(np.random.default_rng([seed_simulator, shots]).integers(2**31))
-        return self._simulate(run_input, shots=shots, seed_simulator=seed, **options)
+        job = self._simulate(run_input, shots=shots, seed_simulator=seed, **options)
+        # The Sampler would read a failed simulation as one with no measurements.
+        if not job.result().success:
+            raise RuntimeError(job.result().status)
+        return job

@@ -303,6 +303,13 @@ def test_a_narrow_noisy_circuit_is_right_after_a_wide_one(batch):
     assert all(shares[-1] > 0.6 for shares in qml.execute([chain(5), chain(3)], device))
 
 
+def test_a_simulation_that_fails_says_why():
+    ops = [qml.RY(0.3, wire) for wire in range(45)]
+    tape = qml.tape.QuantumScript(ops, [qml.counts(wires=range(45))], shots=1)
+    with pytest.raises(qnn.JobError, match="Insufficient memory"):
+        qml.execute([tape], qnn.IBMDevice("ibm:fake_torino", noise=False))
+
+
 def nested():
     first, second = qml.measure(0), qml.measure(1)
     qml.cond(first, lambda: qml.cond(second, qml.X)(2))()

@@ -9,6 +9,7 @@ import threading
 import traceback
 
 import joblib
+import networkx as nx
 import numpy as np
 import pennylane as qml
 import pytest
@@ -278,3 +279,58 @@ def test_a_dry_run_sends_nothing_even_from_workers_or_threads(service):
     assert "dry run is under way" in refused[0]
     assert not service.requests
     assert send("ibm:ibm_here") == [1]
+
+
+def models(device):
+    """Each kind of model, and how to run it for several steps."""
+    points = np.random.default_rng(0).normal(size=(12, 2))
+    problem = qnn.Problem.from_graph(nx.path_graph(2), 2)
+    settings = {"device": device, "shots": 50, "random_state": 0}
+    return {
+        "classifier": (qnn.RUSClassifier((), **settings), lambda model: model.fit(X, Y)),
+        "regressor": (qnn.QAOARegressor(**settings), lambda model: model.fit(points, points[:, 0])),
+        "clustering": (qnn.QAOAClustering(**settings), lambda model: model.fit(points)),
+        "qaoa": (
+            qnn.QAOA(problem, device=device, shots=50, seed=0),
+            lambda model: model.solve(tune_on="device"),
+        ),
+    }
+
+
+@pytest.mark.parametrize("fate", ["FAILED", KeyboardInterrupt()])
+@pytest.mark.parametrize(
+    ("kind", "attribute"), [("classifier", "params_"), ("regressor", "coef_"), ("qaoa", "angles_")]
+)
+def test_a_broken_fit_keeps_its_last_finished_step(service, kind, attribute, fate):
+    model, run = models("ibm:ibm_here")[kind]
+    steps = []
+    service.fates = {3: fate}
+    with pytest.raises((JobError, KeyboardInterrupt), match="job-3"):
+        if kind == "qaoa":
+            model.solve(tune_on="device", callback=steps.append)
+        else:
+            run(model.set_params(callback=steps.append))
+    assert (len(steps), len(service.requests)) == (3, 4)
+    np.testing.assert_array_equal(getattr(model, attribute), steps[-1].params)
+    if kind != "qaoa":
+        assert model.set_params(device=None).predict(X).shape == (4,)
+
+
+@pytest.mark.parametrize("kind", ["classifier", "regressor", "clustering", "qaoa"])
+def test_no_model_saves_or_pickles_the_token(service, tmp_path, kind):
+    model, run = models(service.backend("ibm_here"))[kind]
+    service.fates = {2: "CANCELLED"}
+    with pytest.raises(JobError, match="job-2"):
+        run(model)
+    assert TOKEN.encode() not in pickle.dumps(model) + repr(model).encode()
+    if kind != "clustering":
+        qnn.save(model, tmp_path / "model.qnn")
+        assert qnn.load(tmp_path / "model.qnn").device is None
+
+
+def test_the_default_cap_stops_a_loop_of_new_models(service, monkeypatch):
+    monkeypatch.setattr(ibm_cap, "DEFAULT_MAX_SHOTS", 5500)
+    with pytest.raises(qnn.TooLargeError):
+        for _ in range(10):
+            qnn.RUSClassifier((), device="ibm:ibm_here", shots=50, max_iter=2).fit(X, Y)
+    assert service.executions == [1000] * 5
