@@ -13,7 +13,7 @@ from qnn import _checks
 from qnn._training import Callback, Step, progress_bar
 from qnn.errors import TooLargeError
 from qnn.qaoa.estimator import QAOAEstimator
-from qnn.qaoa.grid_search import GridSearch
+from qnn.qaoa.grid_search import GridSearch, grid_budget
 from qnn.qaoa.least_squares import Grid, LeastSquares
 from qnn.qaoa.problem import Problem
 from qnn.qaoa.refinement import STEP_LEVELS, STEP_PRECISION, Refinement
@@ -121,7 +121,9 @@ class QAOARegressor(RegressorMixin, QAOAEstimator):
         sampler = self._sampler_for(grid, refine)
         table = self._table(X, y, sample_weight)
 
-        self.converged_, self.most_frequent_, self.angles_ = False, None, None
+        self.converged_ = False
+        self.most_frequent_: np.ndarray | None = None
+        self.angles_: np.ndarray | None = None
         self.coef_, history, stopped = np.zeros(X.shape[1]), [], False
         try:
             with progress_bar(self.progress, "QAOARegressor", unit="round") as bar:
@@ -219,12 +221,12 @@ class QAOARegressor(RegressorMixin, QAOAEstimator):
         return Grid(np.broadcast_to(values, (n_features, values.shape[-1])), one_hot)
 
     def _sampler_for(self, grid: Grid | None, refine: bool) -> Sampler:
-        one_hot, qubits = self.encoding == "one-hot", QUBITS[self.encoding]
-        narrowest = len(STEP_LEVELS if one_hot else STEP_PRECISION) if refine else 1
-        budget = Budget(qubits, depth=6, shots=32)
+        steps = STEP_LEVELS if self.encoding == "one-hot" else STEP_PRECISION
+        narrowest = max(len(steps) if refine else 1, 1 if grid is None else grid.values.shape[1])
+        budget = Budget(QUBITS[self.encoding], depth=6, shots=32)
         if grid is not None:
-            narrowest = max(narrowest, grid.values.shape[1])
-            budget = Budget(max(qubits, narrowest), depth=10, shots=128)
+            own = grid_budget(grid)
+            budget = own._replace(qubits=max(budget.qubits, narrowest)) if refine else own
         sampler = self._sampler(budget)
         if sampler.max_qubits < narrowest:
             raise ValueError(
