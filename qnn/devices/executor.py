@@ -1,5 +1,6 @@
 """Turn a `device=` argument into something that runs batches of circuits."""
 
+import copy
 import inspect
 import sys
 from collections.abc import Sequence
@@ -28,6 +29,10 @@ def _is_qiskit_backend(device: Any) -> bool:
 
 def portable(device: Any) -> Any:
     """`device` in a form that is safe to pickle: a Qiskit backend would carry its token."""
+    if getattr(device, "_statevector", None) is not None:
+        # A used Lightning device holds a C++ state, which it rebuilds when missing.
+        device = copy.copy(device)
+        device._statevector = None
     if not _is_qiskit_backend(device):
         return device
     from qnn.devices.ibm import IBMDevice
@@ -124,6 +129,9 @@ class Executor:
         seed = int(self.rng.integers(2**31))
         if self._wants_ibm:
             self._object.reseed(seed)
+        if hasattr(self._object, "_statevector"):
+            # Run a Lightning device's twin, so that the user's own stays fit to copy.
+            return copy.copy(self._object)
         if self._object is not None:
             return self._object
         name = self.device or BUILTIN

@@ -1,7 +1,6 @@
 """A scikit-learn classifier on a network of repeat-until-success neurons."""
 
 import copy
-import math
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, Self
@@ -30,14 +29,14 @@ class RUSClassifier(ClassifierMixin, BaseEstimator):
 
     Args:
         hidden: Neurons in each hidden layer. `()` is the single neuron; "auto" is one layer
-            chosen from the number of classes.
+            of 8, or of 10 from four classes on.
         order: See `Network`, as for `tries`, `encoding`, `device`, `shots`, `coherent` and
             `diff_method`.
         random_state: Seeds the starting weights, the batches and the shots.
-        learning_rate: Adam's step, in units of the activation's width. It decays to zero over
-            `max_iter` epochs.
-        batch_size: Rows a step, or "auto".
-        max_iter: Epochs, or "auto".
+        learning_rate: Adam's step, in units of the activation's width. It falls to zero over the
+            second half of training.
+        batch_size: Rows a step. "auto" is all of up to 128 rows, and otherwise 64 to 256.
+        max_iter: Epochs. "auto" is 50, kept between 150 and 3,000 steps; on IBM, 30 steps.
         alpha: Strength of the L2 penalty on the weights of standardised features.
         early_stopping: Hold out `validation_fraction` of the rows, stop once their loss has not
             fallen by `tol` for `n_iter_no_change` epochs, and keep the best weights.
@@ -75,10 +74,10 @@ class RUSClassifier(ClassifierMixin, BaseEstimator):
         *,
         coherent: bool | None = None,
         diff_method: str = "parameter-shift",
-        learning_rate: float = 0.1,
+        learning_rate: float = 0.15,
         batch_size: int | str = "auto",
         max_iter: int | str = "auto",
-        alpha: float = 0.1,
+        alpha: float = 1.0,
         early_stopping: bool = False,
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 10,
@@ -138,9 +137,10 @@ class RUSClassifier(ClassifierMixin, BaseEstimator):
         new.training_state_ = training.start(new.params_, data, rng)
         new.loss_curve_ = list(self.loss_curve_) if warm else []
         new.validation_curve_, new.n_iter_, new.n_steps_ = [], 0, 0
+        parts = training.split(new, data)
         vars(self).clear()
         vars(self).update(vars(new))
-        training.run(self, net, data)
+        training.run(self, net, *parts)
         return self
 
     def resume(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -154,7 +154,7 @@ class RUSClassifier(ClassifierMixin, BaseEstimator):
                 "resume needs the rows that fit was given. To go on with other rows, set "
                 "warm_start=True and call fit."
             )
-        training.run(self, net, data)
+        training.run(self, net, *training.split(self, data))
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -198,7 +198,7 @@ class RUSClassifier(ClassifierMixin, BaseEstimator):
         n_classes = len(self.classes_)
         hidden: Any = [self.hidden] if isinstance(self.hidden, Integral) else self.hidden
         if isinstance(hidden, str) and hidden == "auto":
-            hidden = [min(10, 4 + 2 * math.ceil(math.log2(max(n_classes, 3) - 1)))]
+            hidden = [8 if n_classes < 4 else 10]
         elif np.ndim(hidden) != 1:
             raise ValueError(f"hidden must be 'auto' or a sequence of widths; got {hidden!r}.")
         widths = [_checks.integer("Each width in hidden", width) for width in hidden]

@@ -119,7 +119,7 @@ def evaluate(
     for source, (weights, bias) in zip(sources, layers, strict=True):
         thetas.append((weights.T @ source.T + bias[:, None]).ravel())
         ends.append(ends[-1] + len(thetas[-1]))
-    flat = np.ascontiguousarray(neuron.measure(np.concatenate(thetas), gradient))
+    flat = neuron.measure(np.concatenate(thetas), gradient)
     flat_success = _normalise(flat)
     tables, successes = [], []
     for start, end, source, (_, bias) in zip(ends, ends[1:], sources, layers, strict=False):

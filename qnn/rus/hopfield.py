@@ -7,16 +7,14 @@ import numpy as np
 from qnn import _checks
 from qnn.rus.neuron import Neuron
 
-# An activation this close to 1/2 is a tie, and the neuron keeps its state.
-TIE = 1e-9
-
 
 class Hopfield:
     """A Hopfield network with Hebbian weights, updated by RUS neurons.
 
     With spins s = ±1 and W = Σ ξξᵀ over the patterns (zero diagonal), neuron i takes the angle
     θ = π/4 · (1 + (Ws)ᵢ / Σⱼ|Wᵢⱼ|), which stays in [0, π/2]. Its new state is the output that
-    most of its surviving shots show (Cao, Guerreschi and Aspuru-Guzik, arXiv:1711.11240).
+    most of its surviving shots show; with no field it keeps its state
+    (Cao, Guerreschi and Aspuru-Guzik, arXiv:1711.11240).
 
     With `shots=None` that is the more probable output, and recall is deterministic. With
     `shots=1, tries=math.inf` each update is one run of the paper's neuron, and the order sets
@@ -75,13 +73,14 @@ class Hopfield:
             raise ValueError(f"probe must have shape (*batch, *{shape}); got {probe.shape}.")
         last_turn = _checks.integer("max_sweeps", max_sweeps) * size
         spins = _spins("probe", probe).reshape(-1, size)
-        scaled = self.weights / np.maximum(np.abs(self.weights).sum(0), 1)
+        largest = np.maximum(np.abs(self.weights).sum(0), 1)
         turns, active = np.zeros(len(spins), dtype=int), np.arange(len(spins))
         # Until a neuron flips nothing changes, so one job serves every turn up to the next flip.
         while len(active):
-            theta = np.pi / 4 * (1 + spins[active] @ scaled)
+            fields = spins[active] @ self.weights
+            theta = np.pi / 4 * (1 + fields / largest)
             zero, one = self.neuron.measure(theta.ravel(), gradient=False)[0]
-            flips = ((one - zero) / (one + zero)).reshape(theta.shape) * spins[active] < -TIE
+            flips = ((one - zero).reshape(theta.shape) * spins[active] < 0) & (fields != 0)
             waits = np.where(flips, (np.arange(size) - turns[active, None]) % size, last_turn)
             turns[active] += waits.min(1) + 1
             active = active[turns[active] <= last_turn]

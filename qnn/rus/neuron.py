@@ -80,7 +80,9 @@ class Neuron:
             table = self._formula(theta, shifts, weights)
         else:
             _checks.finite("The angles w·x + b", theta)
-            table = np.tensordot(weights, self._shifted(theta, shifts), 1).transpose(0, 2, 1)
+            table = np.tensordot(weights, self._shifted(theta, shifts), 1).transpose(0, 2, 1).copy()
+        if gradient and self.shots is None:
+            shift_rule.mend_rare_slopes(table, theta, self.order)
         if self.tries == math.inf:
             # Every shot succeeds in the end, so the single try's pair is normalised.
             table /= table[0].sum(0)

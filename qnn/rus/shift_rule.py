@@ -11,6 +11,8 @@ from qnn.rus import closed_form
 # Near θ = π/4 the sum cancels to 2^(1 − 2^order); at order 5 its error reaches 1e-6.
 MAX_SHIFT_ORDER = 4
 MAX_FREQUENCIES = 4096
+# Below this a probability's slope drowns in the rounding of the shifted sum.
+RARE = 1e-6
 
 _next_order = numba.njit(inline="always", error_model="numpy")(closed_form.next_order)
 
@@ -73,3 +75,19 @@ def weighted_pairs(
                         zeros[i] += weight * success[i] * q0[i]
                         ones[i] += weight * success[i] * q1[i]
     return sums
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def mend_rare_slopes(table: np.ndarray, theta: np.ndarray, order: int) -> None:
+    """Take a rare output's slope from the common one's, in place, by f₁/f₀ = tan^2N θ.
+
+    Postselection on later neurons can make a rare hidden bit decisive, and would magnify the
+    rounding in its slope without bound.
+    """
+    for i in range(len(theta)):
+        rare = int(table[0, 1, i] < table[0, 0, i])
+        if table[0, rare, i] < RARE:
+            sine = math.sin(2 * theta[i])
+            odds_rate = (4 << order) * (2 * rare - 1) * sine / (sine * sine + 1e-24)
+            common_rate = table[1, 1 - rare, i] / table[0, 1 - rare, i]
+            table[1, rare, i] = table[0, rare, i] * (common_rate + odds_rate)

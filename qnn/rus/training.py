@@ -14,6 +14,9 @@ from qnn.rus.network import Network
 # Keeps the loss finite where the shots show an outcome not at all.
 SMOOTHING = 1e-9
 MOMENTUM, VARIANCE_MOMENTUM = 0.9, 0.99
+FEWEST_STEPS, MOST_STEPS, HARDWARE_STEPS = 150, 3000, 30
+# The penalty stops growing below this many rows, or a truth table could not be fitted.
+PENALTY_ROWS = 200
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,8 @@ def start(params: np.ndarray, data: Dataset, rng: np.random.Generator) -> dict[s
     }
 
 
-def _held_out(model: Any, data: Dataset) -> tuple[Dataset, Dataset | None]:
+def split(model: Any, data: Dataset) -> tuple[Dataset, Dataset | None]:
+    """The training rows, and under early stopping the same share of each class held out."""
     if not model.early_stopping:
         return data, None
     order = np.random.default_rng(model.training_state_["seed"]).permutation(len(data))
@@ -98,31 +102,42 @@ def _held_out(model: Any, data: Dataset) -> tuple[Dataset, Dataset | None]:
     return data[~held], data[held]
 
 
-def _schedule(model: Any, n_rows: int) -> tuple[int, int]:
+def _schedule(model: Any, n_rows: int, hardware: bool) -> tuple[int, int]:
     """Steps an epoch, and epochs."""
     size = model.batch_size
     if size == "auto":
-        size = 128 if n_rows < 20_000 else 256
+        size = n_rows if n_rows <= 128 else min(max(64, n_rows // 32), 256)
     batches = math.ceil(n_rows / size)
     if model.max_iter != "auto":
         return batches, model.max_iter
-    return batches, max(math.ceil(150 / batches), min(50, math.ceil(4000 / batches)))
+    steps = HARDWARE_STEPS if hardware else min(max(FEWEST_STEPS, 50 * batches), MOST_STEPS)
+    return batches, math.ceil(steps / batches)
 
 
-def _penalised(net: Network) -> np.ndarray:
-    mask = np.zeros(net.n_params)
-    for weights, _ in net.unpack(mask):
-        weights[:] = 1
-    return mask
+def _ramp(step: int, steps: int) -> float:
+    """Rises over the first steps, and falls to zero over the second half."""
+    return min(1, step / min(20, steps / 10), 2 - 2 * (step - 1) / steps)
 
 
-def run(model: Any, net: Network, data: Dataset) -> None:
+def _scales(net: Network) -> tuple[np.ndarray, np.ndarray]:
+    """Which parameters are weights, and each one's share of the step.
+
+    Adam moves all of a neuron's weights at once. With many inputs a full step would carry its
+    angle round the activation's period.
+    """
+    is_weight, share = np.zeros(net.n_params), np.ones(net.n_params)
+    for (marks, _), (weights, _) in zip(net.unpack(is_weight), net.unpack(share), strict=True):
+        marks[:], weights[:] = 1, len(weights) ** -0.6
+    return is_weight, share
+
+
+def run(model: Any, net: Network, data: Dataset, held_out: Dataset | None) -> None:
     """Train until the last epoch. The model is whole after every step."""
-    data, held_out = _held_out(model, data)
-    batches, epochs = _schedule(model, len(data))
+    batches, epochs = _schedule(model, len(data), net.neuron.executor.hardware)
     total_weight, width = data.weights.sum(), 0.5**model.order
     # The activation's width halves with each order, and so do useful weights and steps.
-    decay = _penalised(net) * model.alpha / (total_weight * width**2)
+    is_weight, share = _scales(net)
+    decay = is_weight * model.alpha / (max(total_weight, PENALTY_ROWS) * width**2)
     shots = net.neuron.shots
     smoothing = 1 / shots if shots else SMOOTHING
     state, order = model.training_state_, None
@@ -147,7 +162,7 @@ def run(model: Any, net: Network, data: Dataset) -> None:
 
             mean = MOMENTUM * state["mean"] + (1 - MOMENTUM) * gradient
             variance = VARIANCE_MOMENTUM * state["variance"] + (1 - VARIANCE_MOMENTUM) * gradient**2
-            rate = model.learning_rate * width * min(1, 2 - 2 * (steps - 1) / (epochs * batches))
+            rate = model.learning_rate * width * _ramp(steps, epochs * batches)
             rate *= math.sqrt(1 - VARIANCE_MOMENTUM**steps) / (1 - MOMENTUM**steps)
             state = state | {
                 "mean": mean,
@@ -155,7 +170,7 @@ def run(model: Any, net: Network, data: Dataset) -> None:
                 "batch": (state["batch"] + 1) % batches,
                 "epoch_loss": state["epoch_loss"] + loss * float(weight / total_weight),
             }
-            changes = {"params_": params - rate * mean / (np.sqrt(variance) + 1e-8)}
+            changes = {"params_": params - rate * share * mean / (np.sqrt(variance) + 1e-8)}
             if not state["batch"]:
                 changes["n_iter_"] = model.n_iter_ + 1
                 changes["loss_curve_"] = [*model.loss_curve_, state["epoch_loss"]]

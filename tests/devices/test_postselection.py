@@ -2,6 +2,7 @@ import numpy as np
 import pennylane as qml
 import pytest
 from pennylane import numpy as pnp
+from scipy.sparse import csr_matrix
 
 import qnn
 
@@ -127,10 +128,9 @@ def test_trainable_coefficients_and_sparse_observables():
         qml.RY(0.7, "a")
         qml.CRX(1.1, ["a", "b"])
         qml.measure("b", postselect=0)
-        observable = weight * qml.Z("a") + qml.X("a")
         if sparse:
-            observable = qml.SparseHamiltonian(observable.sparse_matrix(), "a")
-        return qml.expval(observable)
+            return qml.expval(qml.SparseHamiltonian(csr_matrix([[weight, 1], [1, -weight]]), "a"))
+        return qml.expval(qml.dot([weight, 1.0], [qml.Z("a"), qml.X("a")]))
 
     angle = 2 * np.arctan(np.tan(0.35) * np.cos(0.55))
     node = deferred(circuit, wires=["b", "a"])

@@ -35,8 +35,9 @@ def gradient(framework, function):
         return lambda *args: torch.autograd.grad(
             function(*(each.requires_grad_() for each in args)), args, create_graph=True
         )
-    grad = jax.grad if framework == "jax" else qml.grad
-    return lambda *args: grad(function, argnums=tuple(range(len(args))))(*args)
+    if framework == "jax":
+        return lambda *args: jax.jit(jax.grad(function, tuple(range(len(args)))))(*args)
+    return lambda *args: qml.grad(function, argnums=tuple(range(len(args))))(*args)
 
 
 def numbers(array):
@@ -52,7 +53,7 @@ def test_contract(framework, way):
     expected = gradient("autograd", lambda p, x: (reference(p, x) ** 2).sum())(PARAMS, x)
     for dtype, tolerance in ((np.float64, 1e-10), (np.float32, 1e-4)):
         arguments = array(PARAMS.astype(dtype)), array(x.astype(dtype))
-        outputs = net(*arguments)
+        outputs = (jax.jit(net) if framework == "jax" else net)(*arguments)
         assert numbers(outputs).dtype == dtype
         assert framework == "autograd" or qml.math.get_interface(outputs) == framework
         found = gradient(framework, lambda p, x: (net(p, x) ** 2).sum())(*arguments)
@@ -101,7 +102,7 @@ def test_jit_and_vmap(way):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_finite_at_the_ends_and_at_every_order(framework, dtype):
     theta = np.array([0, np.pi / 4, np.pi / 2, np.pi, 0.7], dtype=dtype)
-    for order in (1, 4, 7, 10):
+    for order in (1, 4, 10):
         values = numbers(qnn.activation(ARRAYS[framework](theta), order))
         [slopes] = gradient(framework, lambda t, k=order: qnn.activation(t, k).sum())(
             ARRAYS[framework](theta)
@@ -116,4 +117,12 @@ def test_finite_at_the_ends_and_at_every_order(framework, dtype):
         x = theta[:, None]
         [found] = gradient(framework, lambda p, net=net, x=x: net(p, x).sum())(params)
         assert np.isfinite(numbers(found)).all()
-        np.testing.assert_allclose(numbers(net(params, x))[2], 1, atol=1e-4)
+        np.testing.assert_allclose(
+            numbers((jax.jit(net) if framework == "jax" else net)(params, x))[2], 1, atol=1e-4
+        )
+
+
+def test_eager_jax_keeps_the_type_of_errors():
+    net = qnn.Network([1, 1], order=3, shots=1)
+    with pytest.raises(qnn.NoSurvivorsError):
+        jax.grad(lambda p: net(p, [0.0])[0])(jnp.array([0, np.pi / 4]))

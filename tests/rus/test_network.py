@@ -281,3 +281,16 @@ def test_bad_options(options, message):
 def test_bad_inputs(params, x, message):
     with pytest.raises(ValueError, match=message):
         qnn.Network([2, 1], encoding="basis")(params, x)
+
+
+@pytest.mark.parametrize("device", [None, "default.qubit"])
+def test_a_rare_hidden_bit_made_decisive_by_postselection(device):
+    # The bit is 1 once in 10^18, but only then do all four outputs succeed for certain.
+    nets = (
+        qnn.Network([1, 1, 4], 4, device=device),
+        qnn.Network([1, 1, 4], 4, diff_method="backprop"),
+    )
+    params = nets[0].pack([([[0.0]], [0.266]), (np.full((1, 4), np.pi / 4), np.full(4, np.pi / 4))])
+    found, expected = (value_and_gradients(net, params, np.ones((1, 1))) for net in nets)
+    assert abs(expected[2]) > 10
+    np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-7)

@@ -1,0 +1,34 @@
+"""Train on a whole truth table in superposition, then try each input alone."""
+
+import itertools
+
+import numpy as np
+import pennylane as qml
+from pennylane import numpy as pnp
+
+import qnn
+
+inputs = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
+
+
+def learn(sizes, labels, device=None, restarts=8):
+    """Maximise the agreement of output and label, and return each input's own output."""
+    net, rng = qnn.Network(sizes, encoding="basis", device=device), np.random.default_rng(0)
+    best, lowest = None, np.inf
+    for _ in range(restarts):
+        params, optimiser = pnp.array(rng.uniform(0, np.pi, net.n_params)), qml.AdamOptimizer(0.1)
+        for _ in range(50):
+            params, loss = optimiser.step_and_cost(
+                lambda params: 1 - net.agreement(params, inputs, labels)[0], params
+            )
+        if loss < lowest:
+            best, lowest = params, loss
+        if lowest < 0.1:
+            break
+    return tuple(int(bit) for bit in net(best, inputs)[:, 0].round())
+
+
+learned = {labels: learn([2, 1], labels) for labels in itertools.product((0, 1), repeat=4)}
+print(sum(labels == found for labels, found in learned.items()), "of 16 functions on one neuron")
+xor = learn([2, 2, 1], (0, 1, 1, 0), device="default.qubit")
+print("XOR on 2-2-1:", xor)
