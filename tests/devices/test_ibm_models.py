@@ -243,3 +243,12 @@ def test_a_dry_run_needs_an_ibm_device_and_something_to_call():
         qnn.dry_run(qnn.RUSClassifier(max_iter=1), BITS, OR)
     with pytest.raises(ValueError, match="work must be"):
         qnn.dry_run("fit")
+
+
+def test_the_noise_and_shots_example(run_example, tmp_path):
+    found = run_example("noise_and_shots.py")
+    for order in (1, 2):
+        by_shots, by_noise = found["by_shots"][order], found["by_noise"][order]
+        assert by_noise[0] > 0.95 and by_noise[-1] < by_noise[0] - 0.1
+        assert by_shots[-1] > by_shots[0]
+    assert (tmp_path / "noise_and_shots.png").stat().st_size > 10_000

@@ -1,0 +1,210 @@
+"""qnn's IBM device beside the stock pennylane-qiskit plugin, on fake backends."""
+
+import time
+from contextlib import suppress
+from unittest import mock
+
+import networkx as nx
+import numpy as np
+import pennylane as qml
+from qiskit_ibm_runtime import SamplerV2
+from qiskit_ibm_runtime.fake_provider import FakeJakartaV2, FakeTorino
+from sklearn.datasets import load_iris
+
+import qnn
+from benchmarks.harness import Figure, Timing, race, timed
+
+TORINO = "ibm:fake_torino"
+STOCK = "qiskit.remote"
+SHOTS = 1024
+ROWS = np.array(list(np.ndindex(2, 2, 2, 2)))
+PARAMS = qml.numpy.array([0.1, 0.4, 0.7, 0.15, 0.1])
+
+
+def stock_neuron(params, row, order=1):
+    """The neuron as the stock plugin can run it: fresh ancillas, read at the end."""
+    output = len(row)
+    flags = []
+
+    def rotate(level, target, sign):
+        if level == 0:
+            for wire in range(len(row))[::sign]:
+                qml.CRY(2 * sign * params[wire], [wire, target])
+            qml.RY(2 * sign * params[-1], target)
+            return
+        ancilla = output + 1 + len(flags)
+        flags.append(ancilla)
+        rotate(level - 1, ancilla, 1)
+        qml.CRY(sign * np.pi, [ancilla, target])
+        rotate(level - 1, ancilla, -1)
+
+    for wire in np.flatnonzero(row).tolist():
+        qml.X(wire)
+    rotate(order, output, 1)
+    return qml.probs(wires=[*flags, output])
+
+
+def counted(work):
+    """Run `work` once. Returns its timing, and its Sampler jobs and circuits."""
+    run, sizes = SamplerV2.run, []
+
+    def counting(sampler, pubs, **options):
+        sizes.append(sum(len(pub[1]) if isinstance(pub, tuple) else 1 for pub in pubs))
+        return run(sampler, pubs, **options)
+
+    with mock.patch.object(SamplerV2, "run", counting):
+        start = time.perf_counter()
+        answer = work()
+        seconds = time.perf_counter() - start
+    return Timing(answer, seconds, seconds), len(sizes), sum(sizes)
+
+
+def gradient_step(quick):
+    rows = ROWS[11:12] if quick else ROWS
+    net = qnn.Network([4, 1], encoding="basis", device=FakeJakartaV2(), shots=SHOTS, seed=0)
+    device = qml.device(STOCK, wires=6, backend=FakeJakartaV2(), seed_transpiler=0)
+    qnode = qml.QNode(stock_neuron, device, shots=SHOTS, diff_method="parameter-shift")
+
+    def stock_mean(params):
+        joints = [qnode(params, row) for row in rows]
+        return sum(joint[1] / (joint[0] + joint[1]) for joint in joints) / len(rows)
+
+    def ours():
+        return qml.grad(lambda params: net(params, rows).mean())(PARAMS)
+
+    exact = qml.grad(lambda p: net.replace(device=None, shots=None)(p, rows).mean())(PARAMS)
+    first, jobs, circuits = counted(ours)
+    mine = Timing(first.answer, first.first_call, timed(ours).median)
+    theirs, their_jobs, their_circuits = counted(lambda: qml.grad(stock_mean)(PARAMS))
+
+    def agree(*gradients):
+        # Both are noisy, and by different amounts.
+        for gradient in gradients:
+            np.testing.assert_allclose(gradient, exact, atol=0.6 if quick else 0.15)
+
+    case = f"gradient step, 4 input bits, {len(rows)} rows, FakeJakartaV2"
+    yield race(case, mine, STOCK, theirs, goal=20, agree=agree)
+    yield Figure(f"{case}: jobs", jobs, "", STOCK, their_jobs, at_most=1)
+    yield Figure(
+        f"{case}: circuits", circuits, "", STOCK, their_circuits, at_most=their_circuits / 7
+    )
+
+
+def one_small_job():
+    """On a large fake backend nearly all of the stock time is set-up."""
+    stock = qml.device(STOCK, wires=4, backend=FakeTorino(), seed_transpiler=0)
+    nodes = [qml.QNode(stock_neuron, each, shots=SHOTS) for each in (qnn.IBMDevice(TORINO), stock)]
+    arguments = np.array([0.4, 0.5, 0.1]), [1, 1]
+    yield race(
+        "one two-input neuron, FakeTorino",
+        lambda: nodes[0](*arguments),
+        STOCK,
+        lambda: nodes[1](*arguments),
+        agree=lambda ours, theirs: np.testing.assert_allclose(ours, theirs, atol=0.1),
+    )
+
+
+def complete_problem(nodes, clusters):
+    graph = nx.complete_graph(nodes)
+    weights = np.random.default_rng(0).uniform(0.5, 2, len(graph.edges))
+    nx.set_edge_attributes(graph, dict(zip(graph.edges, weights, strict=True)), "weight")
+    return qnn.Problem.from_graph(graph, clusters)
+
+
+def stock_gates(tape, backend):
+    """The CZ gates in the job that the stock plugin builds, which is stopped before it runs."""
+    device = qml.device(STOCK, wires=len(tape.wires), backend=backend, seed_transpiler=0)
+    with (
+        mock.patch.object(SamplerV2, "run", side_effect=InterruptedError) as run,
+        suppress(InterruptedError),
+    ):
+        qml.execute([tape], device)
+    return run.call_args.args[0][0].count_ops()["cz"]
+
+
+def gate_counts(quick):
+    backend = FakeTorino()
+    for inputs, order in [(2, 1), (4, 1), (2, 2)]:
+        params, row = np.array(PARAMS[-inputs - 1 :]), np.ones(inputs)
+        net = qnn.Network([inputs, 1], order, encoding="basis", device=TORINO)
+        tape = qml.tape.make_qscript(stock_neuron, SHOTS)(params, row, order)
+        ours, theirs = qnn.dry_run(net, params, row).two_qubit_gates, stock_gates(tape, backend)
+        case = f"CZ gates, {inputs} inputs, order {order}, FakeTorino"
+        yield Figure(case, ours, "", STOCK, theirs, at_most=theirs - 1)
+    for nodes, clusters, depth in [(4, 2, 1), (4, 2, 2), (3, 3, 1), (3, 3, 2)][: 1 if quick else 4]:
+        qaoa = qnn.QAOA(complete_problem(nodes, clusters), depth, device=TORINO, seed=0)
+        layers = qml.workflow.construct_tape(qaoa.qnode, level="top")(qaoa.ramp())
+        tape = layers.copy(measurements=[qml.counts(wires=range(nodes * clusters))])
+        plan, theirs = qnn.dry_run(qaoa), stock_gates(tape, backend)
+        case = f"QAOA, {nodes} points, {clusters} clusters, depth {depth}, FakeTorino"
+        yield Figure(
+            f"CZ gates, {case}", plan.two_qubit_gates, "", STOCK, theirs, at_most=theirs - 1
+        )
+        share = qaoa.solve().valid_share
+        yield Figure(f"one-hot share, {case}", share, "", "dry_run", plan.surviving_share)
+
+
+def activation_error(order, quick, **options):
+    """The errors of a two-input neuron over a quarter turn."""
+    device = qnn.IBMDevice(TORINO, seed=0, **options)
+    net = qnn.Network([2, 1], order, encoding="basis", device=device, shots=50_000)
+    angles = np.linspace(0, np.pi / 2, 3 if quick else 9)
+    found = [net(theta * np.array([0.4, 0.5, 0.1]), [1, 1])[0] for theta in angles]
+    return np.abs(found - qnn.activation(angles, order))
+
+
+def mitigation(quick):
+    for order in (1, 2):
+        raw = activation_error(order, quick)
+        corrected = activation_error(order, quick, readout_mitigation=True)
+        case = f"activation error, order {order}, FakeTorino"
+        yield Figure(f"largest {case}", raw.max(), at_most=0.03)
+        yield Figure(f"mean {case}, mitigated", corrected.mean(), "", "unmitigated", raw.mean())
+
+    problem = complete_problem(4, 2)
+    exact = qnn.QAOA(problem, depth=1, seed=0)
+    angles = exact.solve().angles
+    errors = []
+    for mitigate in (True, False):
+        device = qnn.IBMDevice(TORINO, seed=0, readout_mitigation=mitigate)
+        found = qnn.QAOA(problem, device=device, shots=50_000).evaluate(angles)
+        errors.append(1 - found.valid_share)
+    case = "share not one-hot, QAOA, 4 points, 2 clusters, FakeTorino, mitigated"
+    yield Figure(case, errors[0], "", "unmitigated", errors[1])
+
+
+def under_noise(quick):
+    seeds = range(1 if quick else 10)
+    bits, labels = ROWS[:4, 2:], [0, 1, 1, 1]
+    points = np.array([[0, 0], [3, 3], [3.1, 2.7], [0.2, 0.1]])
+    X = np.random.default_rng(0).uniform(size=(100, 2))
+    y = X @ [0.25, 0.75] + np.random.default_rng(1).normal(0, 0.05, 100)
+
+    def learns_or(**settings):
+        model = qnn.RUSClassifier((), encoding="basis", max_iter=15, **settings)
+        return model.fit(bits, labels).score(bits, labels) == 1
+
+    def clusters(**settings):
+        return list(qnn.QAOAClustering(2, "sum", **settings).fit_predict(points)) == [0, 1, 1, 0]
+
+    def regresses(**settings):
+        model = qnn.QAOARegressor(fit_intercept=False, levels=[0, 0.25, 0.5, 0.75], **settings)
+        return list(model.fit(X, y).coef_) == [0.25, 0.75]
+
+    for name, task in [("OR", learns_or), ("4 points", clusters), ("two weights", regresses)]:
+        right = sum(task(device=TORINO, random_state=seed) for seed in seeds)
+        case = f"{name} right on FakeTorino, of {len(seeds)} seeds"
+        yield Figure(case, right, at_least=len(seeds))
+
+    model = qnn.RUSClassifier(device=TORINO, random_state=0)
+    iris = load_iris(return_X_y=True)
+    yield Figure("dry run of a fit on iris", timed(lambda: qnn.dry_run(model, *iris)).median, "s")
+
+
+def run(quick):
+    yield from gradient_step(quick)
+    if not quick:
+        yield from one_small_job()
+    yield from gate_counts(quick)
+    yield from mitigation(quick)
+    yield from under_noise(quick)
