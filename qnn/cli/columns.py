@@ -24,7 +24,7 @@ _ID_NAME = re.compile(r"(?i:(^|[\W_])id|^(index|row|no\.?|nr\.?|#|unnamed: 0))$|
 def _is_missing(table: Table, cell: str, words: Iterable[str]) -> str:
     every = [*words, *(word.strip().lower() for word in table.dialect.missing)]
     quoted = ", ".join("'" + word.replace("'", "''") + "'" for word in every)
-    return f"lower({cell}) IN ({quoted})"
+    return f"list_contains([{quoted}], lower({cell}))"
 
 
 def _strays(table: Table, name: str, mark: str) -> str:
@@ -35,7 +35,7 @@ def _strays(table: Table, name: str, mark: str) -> str:
 def _marks(table: Table, name: str) -> list[str]:
     """The decimal marks under which every cell of the column is a number or missing."""
     marks = table.dialect.decimal or ".,"
-    return [mark for mark in marks if not table.first(_strays(table, name, mark), "0")]
+    return [mark for mark in marks if not table.has(_strays(table, name, mark))]
 
 
 def _decimal_mark(table: Table, name: str, marks: list[str]) -> str:
@@ -47,7 +47,7 @@ def _decimal_mark(table: Table, name: str, marks: list[str]) -> str:
     certain = {fit[0] for other in table.names if len(fit := _marks(table, other)) == 1}
     if len(certain) == 1:
         return certain.pop()
-    if not certain and table.separator != ";" and not table.first(f"contains({cell}, ',')", "0"):
+    if not certain and table.separator != ";" and not table.has(f"contains({cell}, ',')"):
         return "."
     raise ValueError(
         f"Column {name!r}, data row {doubt[0]}: the mark in {doubt[1]!r} may be a decimal mark or "
@@ -59,14 +59,11 @@ def _plain_numbers(table: Table, name: str) -> np.ndarray | None:
     """The usual column, in one pass: finite numbers, none of whose points can mark thousands."""
     cell = table.cell(name)
     missing = _is_missing(table, cell, MISSING_NUMBER)
-    values, dotted, thousands = (
-        table.database.execute(
-            f"""SELECT coalesce(CASE WHEN {missing} THEN 'nan'::DOUBLE
-                WHEN NOT contains({cell}, '_') THEN try_cast({cell} AS DOUBLE) END, 'inf'::DOUBLE),
-                contains({cell}, '.'), {cell} LIKE '%.___' AND {cell} NOT LIKE '0%' FROM grid"""
-        )
-        .fetchnumpy()
-        .values()
+    value = f"CASE WHEN {missing} THEN 'nan'::DOUBLE WHEN NOT contains({cell}, '_')"
+    values, dotted, thousands = table.values(
+        f"coalesce({value} THEN try_cast({cell} AS DOUBLE) END, 'inf'::DOUBLE)",
+        f"contains({cell}, '.')",
+        f"{cell} LIKE '%.___' AND {cell} NOT LIKE '0%'",
     )
     doubtful = table.dialect.decimal == "," or (dotted.any() and thousands[dotted].all())
     return None if doubtful or np.isinf(values).any() else values
@@ -89,7 +86,7 @@ def numbers(table: Table, name: str, marks: list[str] | None = None) -> np.ndarr
         )
     value = number_in(cell, _decimal_mark(table, name, marks))
     missing = _is_missing(table, cell, MISSING_NUMBER)
-    values = table.values(f"CASE WHEN {missing} THEN 'nan'::DOUBLE ELSE {value} END")
+    [values] = table.values(f"CASE WHEN {missing} THEN 'nan'::DOUBLE ELSE {value} END")
     if np.isinf(values).any():
         row = np.isinf(values).argmax() + 1
         raise ValueError(
@@ -101,7 +98,7 @@ def numbers(table: Table, name: str, marks: list[str] | None = None) -> np.ndarr
 def text(table: Table, name: str, missing: Iterable[str] = MISSING_TEXT) -> pd.Categorical:
     """The column as written, with missing cells marked."""
     cell = table.cell(name)
-    cells = table.values(f"CASE WHEN {_is_missing(table, cell, missing)} THEN '' ELSE {cell} END")
+    [cells] = table.values(f"CASE WHEN {_is_missing(table, cell, missing)} THEN '' ELSE {cell} END")
     values = pd.Categorical(cells)
     return values.remove_categories("") if "" in values.categories else values
 
@@ -149,7 +146,7 @@ def identifiers(table: Table, name: str) -> pd.Categorical:
         return values
     known = values[~np.isnan(values)]
     whole = not (known % 1).any() and (abs(known) < 2**53).all()
-    if whole and not table.first(f"regexp_matches({table.cell(name)}, '^0\\d')", "0"):
+    if whole and not table.has(f"regexp_matches({table.cell(name)}, '^0\\d')"):
         return pd.Categorical(values, np.unique(known).astype(int))
     return text(table, name, MISSING_NUMBER)
 

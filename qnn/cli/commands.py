@@ -1,7 +1,11 @@
 """The four commands' options, and the one line that any failure ends in."""
 
+import atexit
+import gc
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -51,11 +55,21 @@ def _notes(error: BaseException) -> list[str]:
     return getattr(error, "__notes__", [])
 
 
-def _run(command: str, given: dict[str, Any]) -> None:
-    from qnn.cli.job import Job
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Spare a command most garbage collection: it finds none in PennyLane's many modules."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
-    job = Job(given)
-    with warnings.catch_warnings():
+
+def _run(command: str, given: dict[str, Any]) -> None:
+    with _rare_collections(), warnings.catch_warnings():
+        job = import_module("qnn.cli.job").Job(given)
         warnings.simplefilter("default", UserWarning)
         warnings.showwarning = lambda message, *_, **__: job.notes.append(f"Warning: {message}")
         import_module(f"qnn.cli.{command}").run(job)

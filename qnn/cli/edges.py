@@ -54,7 +54,7 @@ def looks_like_edges(table: Table, path: Path) -> bool:
 
 def _edge_columns(table: Table, names: list[str]) -> list[str]:
     """The two ends and the weight, by their usual names or else by their order."""
-    names = [name for name in names if table.first(f"{table.cell(name)} != ''", "0")]
+    names = [name for name in names if table.has(f"{table.cell(name)} != ''")]
     weight = [name for name in names if fold(name) == "weight"]
     if ends := _named_ends(names):
         return ends + (weight or [name for name in names if name not in ends])

@@ -37,13 +37,10 @@ def csv_pieces(table: Table | None, results: Mapping[str, Any]) -> Iterator[str]
         names.append(name)
     yield _lines([names])
     columns = [np.asarray(values) for values in results.values()]
-    if table:
-        source = table.database.execute(
-            f"SELECT {', '.join(map(table.cell, table.names))} FROM grid"
-        )
+    source = table.rows(", ".join(map(table.cell, table.names))) if table else None
     for start in range(0, len(columns[0]), _ROWS_AT_ONCE):
         added = list(
             zip(*(c[start : start + _ROWS_AT_ONCE].tolist() for c in columns), strict=True)
         )
-        given = source.fetchmany(len(added)) if table else [()] * len(added)
+        given = source.fetchmany(len(added)) if source else [()] * len(added)
         yield _lines(old + new for old, new in zip(given, added, strict=True))

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 import numpy as np
+import pandas as pd
 
 import qnn
 from qnn.cli import columns
@@ -38,7 +39,8 @@ def run(job: Job) -> None:
     predicted = results["prediction"]
     target = getattr(saved, "target_", None)
     if job["plot"]:
-        job.draw(_picture(table, model, X, predicted, target))
+        names = saved[:-1].get_feature_names_out() if len(steps) > 1 else None
+        job.draw(_picture(table, model, pd.DataFrame(X, columns=names), predicted, target))
     job.write(table, results)
     if job["json"] or job["output"]:
         line = f"Wrote {count(table.n_rows, 'prediction')} to {job['output']}"

@@ -64,9 +64,17 @@ class Table:
     def query(self, sql: str) -> list[Any]:
         return self.database.execute(sql).fetchall()
 
-    def values(self, expression: str) -> Any:
-        """An SQL expression for each row, in the file's order."""
-        return self.database.execute(f"SELECT {expression} AS v FROM grid").fetchnumpy()["v"]
+    def rows(self, selected: str, condition: str = "true", limit: int | None = None) -> Any:
+        """A cursor over rows in the file's order, which DuckDB keeps only if it is told to."""
+        sql = f"SELECT {selected} FROM grid WHERE {condition} ORDER BY rowid"
+        return self.database.execute(sql + (f" LIMIT {limit}" if limit else ""))
+
+    def values(self, *expressions: str) -> list[np.ndarray]:
+        """An array for each SQL expression, with an entry for each row."""
+        return list(self.rows(", ".join(expressions)).fetchnumpy().values())
+
+    def has(self, condition: str) -> bool:
+        return bool(self.query(f"SELECT 1 FROM grid WHERE {condition} LIMIT 1"))
 
     def cell(self, name: str) -> str:
         """SQL for the cells of a column."""
@@ -74,9 +82,7 @@ class Table:
 
     def first(self, condition: str, shown: str) -> tuple[int, Any] | None:
         """The first data row, from 1, that meets an SQL condition, and `shown` in that row."""
-        for rowid, value in self.query(
-            f"SELECT rowid, {shown} FROM grid WHERE {condition} LIMIT 1"
-        ):
+        for rowid, value in self.rows(f"rowid, {shown}", condition, 1).fetchall():
             return self.query(f"SELECT count(*) FROM grid WHERE rowid <= {rowid}")[0][0], value
         return None
 
@@ -96,13 +102,13 @@ class Table:
         return list(dict.fromkeys(self.find(name) for names in parts for name in names))
 
     def _top(self) -> list[tuple[int, list[str]]]:
-        rows = self.query(f"SELECT rowid, * FROM grid LIMIT {_ROWS_SEEN}")
+        rows = self.rows("rowid, *", limit=_ROWS_SEEN).fetchall()
         return [(rowid, [cell for cell in cells if cell is not None]) for rowid, *cells in rows]
 
     def _as_numbers(self, cells: list[str]) -> np.ndarray:
         value = f"coalesce({number_in('cell', '.')}, {number_in('cell', ',')}, 'nan')"
-        sql = f"SELECT {value} FROM (SELECT unnest(?::VARCHAR[]) AS cell)"
-        return np.array([row[0] for row in self.database.execute(sql, [cells]).fetchall()])
+        sql = f"SELECT [{value} FOR cell IN ?::VARCHAR[]]"
+        return np.array(self.database.execute(sql, [cells]).fetchall()[0][0])
 
     def _drop_blank_rows(self) -> None:
         [(dropped,)] = self.query(f"DELETE FROM grid WHERE concat({', '.join(self._cells)}) = ''")
@@ -196,7 +202,7 @@ class Table:
             )
 
     def _refuse_totals(self) -> None:
-        [last] = self.query(f"SELECT * FROM grid LIMIT 1 OFFSET {self.n_rows - 1}")
+        [last] = self.query("SELECT * FROM grid WHERE rowid = (SELECT max(rowid) FROM grid)")
         for column, cell in zip(self._cells, last, strict=True):
             word = (cell or "").lower().rstrip(":")
             same = f"SELECT count(*) FROM grid WHERE rtrim(lower({column}), ':') = '{word}'"

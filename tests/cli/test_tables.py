@@ -1,5 +1,6 @@
 """Files as people save them give the clean file's values, or a message that names the cause."""
 
+import io
 import re
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 from qnn import TooLargeError
 from qnn.cli import columns, reading
+from qnn.cli.output import csv_pieces
 from qnn.cli.reading import Dialect, read_text
 from qnn.cli.table import Table
 
@@ -209,3 +211,15 @@ def test_duckdb_never_fetches_extensions():
     table = Table(CLEAN, Dialect(), [])
     for setting in ("autoinstall_known_extensions", "autoload_known_extensions"):
         assert table.query(f"SELECT current_setting('{setting}')") == [(False,)]
+
+
+def test_rows_keep_their_order_when_duckdb_works_in_parallel():
+    n = np.arange(400_000)
+    text = "a;b;c\n" + "".join(f"{i}.5;{i},5;k{i % 7}\n" for i in range(len(n)))
+    table = Table(text, Dialect(), [])
+    table.query("SET threads = 4")
+    frame = columns.features(table, (), (), None)
+    np.testing.assert_array_equal(frame[["a", "b"]].T, [n + 0.5, n + 0.5])
+    np.testing.assert_array_equal(frame["c"].cat.codes, n % 7)
+    written = pd.read_csv(io.StringIO("".join(csv_pieces(table, {"n": n}))))
+    np.testing.assert_array_equal(written["a"], written["n"] + 0.5)
