@@ -5,17 +5,17 @@ import math
 import numpy as np
 
 from qnn.qaoa.least_squares import Grid, LeastSquares, costs
-from qnn.qaoa.sampler import Budget, Sampler
+from qnn.qaoa.sampler import Budget, Sampler, shots_for
 
 MAX_STATES = 2**16
 
 
 def grid_budget(grid: Grid) -> Budget:
-    """As many weights as `MAX_STATES` holds, and a shot for every 16 states."""
+    """As many weights as `MAX_STATES` holds."""
     n_features, n_qubits = grid.values.shape
     choices = max(n_qubits, 2) if grid.one_hot else 2**n_qubits
     held = min(max(int(math.log2(MAX_STATES) / math.log2(choices)), 1), n_features)
-    return Budget(held * n_qubits, depth=10, shots=min(max(choices**held // 16, 128), 4096))
+    return Budget(held * n_qubits, depth=10, shots=shots_for(choices**held))
 
 
 class GridSearch:

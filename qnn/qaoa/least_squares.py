@@ -9,7 +9,7 @@ from qnn.qaoa.compensated import add_gram, add_pair
 from qnn.qaoa.problem import Problem
 
 EPSILON = np.finfo(float).eps
-ROWS_IN_CACHE, ROWS_A_TASK = 128, 32_768
+CELLS_IN_CACHE, ROWS_A_TASK = 16_384, 32_768
 
 
 class LeastSquares:
@@ -50,7 +50,7 @@ class LeastSquares:
 
         tasks = (slice(first, first + ROWS_A_TASK) for first in range(0, len(y), ROWS_A_TASK))
         gram = np.zeros((2, len(scales), len(scales)))
-        for part in Parallel(n_jobs, prefer="threads", return_as="generator")(
+        for part in Parallel(n_jobs, require="sharedmem", return_as="generator")(
             delayed(_gram)(X[rows], y[rows], weights[rows], self.means, varies / scales)
             for rows in tasks
         ):
@@ -89,8 +89,9 @@ def _gram(
     X: np.ndarray, y: np.ndarray, weights: np.ndarray, means: np.ndarray, factors: np.ndarray
 ) -> np.ndarray:
     pair = np.zeros((2, len(means), len(means)))
-    for first in range(0, len(y), ROWS_IN_CACHE):
-        rows = slice(first, first + ROWS_IN_CACHE)
+    height = max(CELLS_IN_CACHE // len(means), 64)
+    for first in range(0, len(y), height):
+        rows = slice(first, first + height)
         block = np.ascontiguousarray(np.column_stack([X[rows], y[rows]]))
         add_gram(pair, (block - means) * factors * np.sqrt(weights[rows, None]))
     return pair

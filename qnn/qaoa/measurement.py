@@ -84,20 +84,15 @@ class Circuits:
         places = bits.astype(int) @ (1 << np.arange(encoding.n_qubits)[::-1])
         return Outcomes(bits, np.asarray(result)[places])
 
-    def run(self, executor: Executor, settings: Sequence[np.ndarray]) -> list[Outcomes]:
-        """The outcomes at each of several angles, from one batch."""
-        batch = list(map(self.read, executor.run([self.tape(angles) for angles in settings])))
-        require_survivors(batch, self.shots)
-        return batch
-
     def values(
         self, executor: Executor, objective: Objective, settings: Sequence[np.ndarray]
     ) -> list[float]:
         """The objective over the valid outcomes at each of several angles, from one batch."""
-        batch = self.run(executor, settings)
-        return [objective(self.scaled_costs(outcomes.bits))(outcomes)[0] for outcomes in batch]
+        batch = list(map(self.read, executor.run([self.tape(angles) for angles in settings])))
+        require_survivors(batch, self.shots)
+        return [objective(self._scaled_costs(outcomes.bits))(outcomes)[0] for outcomes in batch]
 
-    def scaled_costs(self, bits: np.ndarray) -> np.ndarray:
+    def _scaled_costs(self, bits: np.ndarray) -> np.ndarray:
         return (self.problem.bit_costs(bits) - self.problem.moments[0]) / self.problem.scale
 
     def value_and_grad(
@@ -127,7 +122,7 @@ class Circuits:
         # The observable is needed on every outcome seen, the shifted circuits' included.
         bits = np.concatenate([outcomes.bits for outcomes in (centre, *shifted)])
         padded = Outcomes(bits, np.pad(centre.shares, (0, len(bits) - len(centre.bits))))
-        value, observable, factor = objective(self.scaled_costs(bits))(padded)
+        value, observable, factor = objective(self._scaled_costs(bits))(padded)
         centred = observable - padded.expectation(observable)
         pieces = np.split(centred, np.cumsum([len(o.bits) for o in (centre, *shifted)]))[1:-1]
         gradient = np.zeros(angles.shape)

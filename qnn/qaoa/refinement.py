@@ -19,6 +19,7 @@ STEP_LEVELS = np.array([-1.0, 0.0, 1.0])
 STEP_PRECISION = np.array([-1.0, 1.0])
 # Displacements are sums of accepted steps that fade over this many steps; the most useful first.
 MEMORIES = np.array([4, 16, 1, 64])
+FADING = 1 - 1 / MEMORIES[:, None, None]
 # A direction is three vectors: itself, XᵀX times it, and its coordinates in the basis.
 WEIGHTS, IMAGE, COORDINATES = range(3)
 
@@ -38,11 +39,10 @@ class Refinement:
         self._values = STEP_LEVELS if one_hot else STEP_PRECISION
         self._width = sampler.max_qubits // len(self._values)
         self._angles = ramp(sampler.depth, *((1.8, 0.4) if one_hot else (1.8, 0.6)))
-        self._spacing, self._damping = 0.3, math.inf
+        self._spacing, self._damping, self._least_damping = 0.3, math.inf, 0.0
         self._tol = tol
+        # Slopes below this share of ‖r‖ may be the table's own rounding.
         self._rounding = min(max(table.resolution, EPSILON), 1e4 * tol)
-
-        self._least_damping = 0.0
         self._reset_directions()
 
         self.weights = start.copy()
@@ -57,7 +57,6 @@ class Refinement:
         self._basis = np.stack([features, plain[varying], np.eye(*features.shape)], axis=1)
         self._curvatures, self._norms = plain.diagonal()[varying], np.ones(len(varying))
         self._displacements = np.zeros((len(MEMORIES), 3, len(plain)))
-        self._fading = 1 - 1 / MEMORIES[:, None, None]
 
     def _measure(self) -> None:
         self._slopes = self._residuals[0, :-1]
@@ -137,7 +136,7 @@ class Refinement:
         self.weights += step[WEIGHTS]
         self._measure()
         step[IMAGE] = change[0, :-1]
-        self._displacements *= self._fading
+        self._displacements *= FADING
         self._displacements += step
 
     def _exchange(self, lengths: np.ndarray) -> None:

@@ -28,10 +28,15 @@ class Budget(NamedTuple):
     shots: int
 
 
-# About half of the shots of such a circuit stay one-hot on today's hardware.
+# Over half of the shots of such a circuit stay one-hot on today's hardware.
 NOISY_BUDGET = Budget(qubits=8, depth=1, shots=256)
 # A general simulator holds all 2^qubits amplitudes, the invalid ones too.
 GENERAL_QUBITS = 12
+
+
+def shots_for(n_states: int) -> int:
+    """Shots for one tuned circuit: far fewer than its states, unless those are very few."""
+    return min(max(n_states // 8, 128), 4096)
 
 
 @dataclass

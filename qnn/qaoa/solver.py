@@ -17,6 +17,7 @@ from qnn.qaoa.circuit import XY_MIXERS, layered_circuit
 from qnn.qaoa.measurement import Circuits, Outcomes, is_noisy, require_survivors
 from qnn.qaoa.problem import Problem
 from qnn.qaoa.results import Evaluation, Result, compare
+from qnn.qaoa.sampler import shots_for
 from qnn.qaoa.simulation import Simulation, cost_table
 from qnn.qaoa.tuning import DEFAULT_STEPS, Tuner, scattered
 from qnn.simulator import engine
@@ -286,7 +287,7 @@ class QAOA:
         return report
 
     def _sample(self, scaled: np.ndarray, history: list[float], tuned_on: str | None) -> Result:
-        shots = self._shots or min(max(self._encoded.n_states // 8, 128), 4096)
+        shots = self._shots or shots_for(self._encoded.n_states)
         outcomes = self._valid_outcomes(scaled, shots)
         costs, counts = self.problem.bit_costs(outcomes.bits), outcomes.counts(shots)
         order = np.lexsort((costs, -counts))

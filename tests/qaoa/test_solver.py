@@ -122,6 +122,24 @@ def test_energy_differentiates_under_torch(shots):
     np.testing.assert_allclose(found, expected, atol=0.05 if shots else 1e-10)
 
 
+def test_second_derivatives_are_right_or_refused():
+    qaoa, angles = qnn.QAOA(random_problem(3, [[0, 1]])), qml.numpy.array(ANGLES[:1])
+    above, below = (qaoa.value_and_grad(angles + np.array([step, 0]))[1] for step in (1e-5, -1e-5))
+    hessian = qml.jacobian(qml.grad(qaoa.energy))(angles)
+    np.testing.assert_allclose(hessian[0, 0], (above - below) / 2e-5, atol=1e-7)
+    with pytest.raises(ValueError, match="first derivatives only"):
+        qml.jacobian(qml.grad(qaoa.set_params(shots=10).energy))(angles)
+
+
+def test_a_problem_beyond_the_simulator_is_sampled_at_the_ramp(monkeypatch):
+    monkeypatch.setattr("qnn.simulator.engine.fits", lambda *args: False)
+    device = Recording()
+    qaoa = qnn.QAOA(qnn.Problem.from_graph(TRIANGLE, 2), 2, device=device)
+    result = qaoa.solve()
+    np.testing.assert_allclose(result.angles, qaoa.ramp())
+    assert (device.batches, result.tuned_on, result.history) == ([1], None, [])
+
+
 def test_a_slow_ramp_lowers_the_cost_with_no_optimiser():
     for problem in (TEN_NODES, random_problem(8), random_problem(12, [range(5), range(5, 9)])):
         qaoa = qnn.QAOA(problem, depth=30)
