@@ -19,7 +19,7 @@ from qnn.devices.ibm_circuits import Compiled, to_qiskit
 from qnn.devices.ibm_forecast import forecast
 from qnn.devices.ibm_gradient import shift_conditionals
 from qnn.devices.ibm_jobs import JobError, Pub
-from qnn.devices.ibm_local import LocalBackend, noisy_backend
+from qnn.devices.ibm_local import LocalBackend, simulation
 from qnn.devices.ibm_plan import Plan, current_rehearsal, dry_run
 from qnn.devices.ibm_program import Program, Shape
 from qnn.devices.ibm_sampler import Options, submitter
@@ -238,9 +238,6 @@ class IBMDevice(RemoteDevice):
         backend, seed = self.backend, None
         if self._connection.simulated:
             seed = int(self._rng.integers(1, 2**31))
-            machine = Machine.of(backend)
-            if not self._noise:
-                backend = LocalBackend(backend.name, machine.target, AerSimulator().run)
-            elif self.noisy:
-                backend = noisy_backend(backend, machine.target, pubs)
+            run = simulation(backend, pubs, self.noisy) if self._noise else AerSimulator().run
+            backend = LocalBackend(backend.name, Machine.of(backend).target, run)
         return submitter(backend, self._connection.mode(), self._options.for_job(seed))

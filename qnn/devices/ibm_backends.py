@@ -34,7 +34,8 @@ class Machine:
 
     _known: ClassVar["WeakKeyDictionary[BackendV2, Machine]"] = WeakKeyDictionary()
 
-    def __init__(self, backend: BackendV2) -> None:
+    def __init__(self, backend: BackendV2, version: Any) -> None:
+        self._version = version
         self.target = backend.target
         self.repetition_delay = (
             getattr(backend, "default_rep_delay", None) or _USUAL_REPETITION_DELAY
@@ -44,8 +45,11 @@ class Machine:
 
     @classmethod
     def of(cls, backend: BackendV2) -> "Machine":
-        if backend not in cls._known:
-            cls._known[backend] = cls(backend)
+        # A new calibration brings a new target. Aer's gates follow its noise model.
+        aer = isinstance(backend, AerBackend)
+        version = backend.configuration().basis_gates if aer else id(backend.target)
+        if backend not in cls._known or cls._known[backend]._version != version:
+            cls._known[backend] = cls(backend, version)
         return cls._known[backend]
 
     @cached_property
@@ -70,6 +74,8 @@ class Connection:
             backend = _by_name(backend.removeprefix("ibm:"), session or get_cm_session())
         elif not isinstance(backend, BackendV2):
             raise ValueError(f"backend must be 'ibm:NAME' or a Qiskit backend; got {backend!r}.")
+        if backend.num_qubits is None:
+            raise ValueError(f"{backend.name} has no fixed number of qubits. Use AerSimulator.")
         self.name: str = backend.name
         self.hardware = by_account or not isinstance(backend, _SIMULATORS)
         self._by_name = by_account or isinstance(backend, runtime.IBMBackend)

@@ -1,13 +1,15 @@
-"""A fake backend without its set-up time.
+"""What runs a simulated backend's jobs underneath the Runtime's Sampler.
 
-Qiskit builds the noise of every gate on the chip for each job, and then serialises it: all but a
-hundredth of a small job's time on 133 qubits. Only the gates that a job uses can affect it, so
-here the same errors are built for those alone, and kept.
+For each job on a fake backend, Qiskit builds the noise of every gate on the chip and serialises
+it, which on 133 qubits is nearly all of a small job's time. Only the gates that a job uses can
+affect it, so here the same errors are built for those alone, and kept.
 """
 
 import copy
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache, partial
+from itertools import count
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -24,17 +26,20 @@ Instruction = tuple[str, tuple[int, ...]]
 _NOISES: "WeakKeyDictionary[FakeBackendV2, Noise]" = WeakKeyDictionary()
 
 
-def noisy_backend(backend: Any, target: Any, pubs: Sequence[Pub]) -> "LocalBackend":
-    """What runs one job's `pubs` for a simulated backend that has noise."""
+def simulation(backend: Any, pubs: Sequence[Pub], noisy: bool) -> Callable[..., Any]:
+    """A `run` for one job's `pubs` that does what `backend.run` should."""
     run = backend.run
     if _is_plain_fake(backend):
         if backend not in _NOISES:
             _NOISES[backend] = Noise(backend)
         used = frozenset().union(*(pub.compiled.instructions for pub in pubs))
         run = partial(AerSimulator().run, noise_model=_NOISES[backend].model(used))
-    if getattr(backend.options, "method", None) in (None, "automatic"):
+    elif (own := getattr(backend.options, "noise_model", None)) is not None:
+        # A fake backend would overwrite its owner's model with the chip's.
+        run = partial(copy.deepcopy(backend).run, noise_model=own)
+    if noisy and getattr(backend.options, "method", None) in (None, "automatic"):
         run = partial(run, method=_method(pubs))
-    return LocalBackend(backend.name, target, run)
+    return run
 
 
 def _method(pubs: Sequence[Pub]) -> str:
@@ -103,12 +108,14 @@ class Noise:
 class LocalBackend(BackendV2):
     """A simulator's `run`, under another backend's name and gates."""
 
-    max_circuits = None
+    # The Sampler then simulates a large job in parts.
+    max_circuits = 256
 
     def __init__(self, name: str, target: Any, run: Callable[..., Any]) -> None:
         super().__init__(name=name)
         self._gates = target
         self._simulate = run
+        self._parts = count()
 
     @property
     def target(self) -> Any:
@@ -119,14 +126,17 @@ class LocalBackend(BackendV2):
         return Options()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "LocalBackend":
-        # The Runtime copies the backend for each job, and nothing here changes.
+        # The Runtime copies the backend for each job, and this one serves a single job.
         return self
 
     def run(self, run_input: Any, *, shots: int, seed_simulator: int, **options: Any) -> Any:
-        # The Sampler runs each distinct number of shots apart, but with the same seed.
-        seed = int(np.random.default_rng([seed_simulator, shots]).integers(2**31))
+        # The Sampler gives every part of a job the same seed.
+        seed = int(np.random.default_rng([seed_simulator, next(self._parts)]).integers(2**31))
         job = self._simulate(run_input, shots=shots, seed_simulator=seed, **options)
         # The Sampler would read a failed simulation as one with no measurements.
         if not job.result().success:
             raise RuntimeError(job.result().status)
+        # Otherwise each shot is held as a string of its own until the whole job ends.
+        for experiment in job.result().results:
+            experiment.data.memory = list(map(sys.intern, experiment.data.memory))
         return job

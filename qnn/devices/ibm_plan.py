@@ -1,6 +1,7 @@
 """Price a run on IBM devices without sending anything."""
 
 import copy
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -161,7 +162,10 @@ def dry_run(work: Any, /, *args: Any, time_limit: float = 60.0, **kwargs: Any) -
     _under_way.append(rehearsal)
     try:
         with joblib.parallel_config(backend="sequential"):
-            function(*args, **kwargs)
+            result = function(*args, **kwargs)
+            if "jax" in sys.modules:
+                # Under jit the circuits could otherwise be sent after the dry run has ended.
+                sys.modules["jax"].block_until_ready(result)
     except _OutOfTime:
         return rehearsal.plan(noted, complete=False)
     finally:

@@ -1,9 +1,11 @@
 """The transforms that bring any tape to gates and measurements that the IBM device takes."""
 
+from operator import attrgetter
 from typing import Any
 
 import pennylane as qml
 from pennylane.devices import preprocess
+from pennylane.measurements import ExpectationMP
 
 from qnn.devices import ibm_gates
 from qnn.devices.executor import DEFAULT_SHOTS
@@ -25,6 +27,9 @@ def pipeline(name: str, wires: Any, n_qubits: int, mcm_method: str | None) -> qm
     if mcm_method == "deferred":
         steps.add_transform(qml.defer_measurements, allow_postselect=False)
     steps.add_transform(_split_bases)
+    steps.add_transform(
+        preprocess.validate_observables, attrgetter("has_diagonalizing_gates"), name=name
+    )
     steps.add_transform(_rotate_onto_z)
     steps.add_transform(_expand_batched_matrices)
     steps.add_transform(
@@ -51,7 +56,9 @@ def _name_wires_and_shots(tape: qml.tape.QuantumScript, wires: Any, name: str) -
 
 @qml.transform
 def _split_bases(tape: qml.tape.QuantumScript) -> Any:
-    if all(mp.obs is None for mp in tape.measurements):
+    # Only a mean can be taken term by term; anything else of a sum needs the sum's own basis.
+    alone = len(tape.measurements) == 1 and not isinstance(tape.measurements[0], ExpectationMP)
+    if alone or all(mp.obs is None for mp in tape.measurements):
         return (tape,), preprocess.null_postprocessing
     return qml.transforms.split_non_commuting(tape)
 
@@ -73,6 +80,8 @@ def _expand_batched_matrices(tape: qml.tape.QuantumScript) -> Any:
 
 @qml.transform
 def _check_width(tape: qml.tape.QuantumScript, n_qubits: int) -> Any:
+    if not tape.wires:
+        raise ValueError("The circuit has no wires. Name some in its measurement.")
     if len(tape.wires) > n_qubits:
         raise TooLargeError(
             f"The circuit needs {len(tape.wires)} qubits, and the backend has {n_qubits}."

@@ -8,7 +8,7 @@ import pennylane as qml
 import pytest
 from pennylane import numpy as pnp
 from qiskit_aer import AerSimulator
-from qiskit_aer.noise import NoiseModel, ReadoutError, amplitude_damping_error
+from qiskit_aer.noise import NoiseModel, ReadoutError, amplitude_damping_error, pauli_error
 from qiskit_ibm_runtime import Batch, SamplerV2
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
@@ -83,6 +83,17 @@ def test_observables_in_several_bases_take_one_job(jobs):
     found, expected = on_both(circuit, quiet())
     np.testing.assert_allclose(found, expected, atol=2 * TOLERANCE)
     assert len(jobs) == 1
+
+
+def test_a_sum_has_its_own_variance_and_an_observable_with_no_basis_is_refused():
+    def circuit(measure):
+        lopsided([0, 1, 2])
+        return measure(0.5 * qml.X(0) + 0.4 * qml.Y(0) @ qml.Z(1))
+
+    np.testing.assert_allclose(*on_both(circuit, quiet(), qml.var), atol=TOLERANCE)
+    sparse = qml.SparseHamiltonian(qml.X(0).sparse_matrix(), [0])
+    with pytest.raises(qml.exceptions.DeviceError, match="SparseHamiltonian"):
+        qml.execute([qml.tape.QuantumScript([], [qml.expval(sparse)], shots=1)], quiet())
 
 
 def test_templates_states_and_matrices_are_decomposed():
@@ -213,6 +224,24 @@ def test_copies_of_a_used_device_go_on_alike(clone, backend):
     qml.execute([coin()], device)
     twin = clone(device)
     np.testing.assert_array_equal(qml.execute([coin()], twin), qml.execute([coin()], device))
+
+
+def test_the_parts_of_a_large_job_draw_different_samples():
+    (samples,) = qml.execute([coin(100, np.full(600, 1.5))], quiet())
+    assert len({row.tobytes() for row in samples}) == 600
+
+
+@pytest.mark.parametrize("kind", [FakeManilaV2, AerSimulator])
+def test_a_noise_model_set_on_a_backend_in_use_is_the_one_that_applies(kind):
+    backend, always_flips = kind(), NoiseModel()
+    always_flips.add_all_qubit_quantum_error(pauli_error([("XX", 1)]), "cx")
+    tape = qml.tape.QuantumScript([qml.CY([0, 1])], [qml.counts(wires=[0, 1])], shots=200)
+    device = qnn.IBMDevice(backend, seed=0, optimization_level=0)
+    assert qml.execute([tape], device)[0]["00"] > 170
+    backend.set_options(noise_model=NoiseModel())
+    assert qml.execute([tape], device)[0] == {"00": 200}
+    backend.set_options(noise_model=always_flips)
+    assert qml.execute([tape], device)[0] == {"11": 200}
 
 
 def test_noisy_says_whether_gates_err():
