@@ -68,11 +68,11 @@ def distances(
     X: np.ndarray, Y: np.ndarray | None, metric: Any, parameters: dict[str, Any]
 ) -> np.ndarray:
     """The distances from the rows of X to those of Y, or to one another."""
-    if metric in EUCLIDEAN:
+    if metric in EUCLIDEAN and not parameters:
         # scikit-learn expands the square, which loses the digits of data far from the origin.
         Y = X if Y is None else Y
         unit = _unit(Y)
-        matrix = cdist(X / unit, Y / unit, **parameters)
+        matrix = cdist(X / unit, Y / unit)
         matrix *= unit
     else:
         if metric in PAIRWISE_BOOLEAN_FUNCTIONS:

@@ -23,6 +23,8 @@ VISITS = 3
 WORKING_SET = 2000
 MAX_PASSES = 40
 MAX_SPLITS = 16
+# Up to this many nodes, a blind start stands a chance against a good labelling.
+FEW = 64
 
 
 @dataclass
@@ -60,7 +62,8 @@ class Search:
     def vary(self, labels: np.ndarray) -> Task[np.ndarray]:
         """Try each way out of a local optimum in turn, and keep whatever is no worse."""
         cost = self.objective.costs(labels).sum()
-        for escape in (self._split_and_merge, self._shake, self._regroup):
+        escapes = [self._split_and_merge, self._shake, self._regroup]
+        for escape in [self._scramble, *escapes] if len(labels) <= FEW else escapes:
             new = yield from escape(labels)
             if (new_cost := self.objective.costs(new).sum()) <= cost:
                 labels, cost = new, new_cost
@@ -83,6 +86,14 @@ class Search:
             if np.array_equal(before, labels):
                 break
         return labels
+
+    def _scramble(self, labels: np.ndarray) -> Task[np.ndarray]:
+        """Start again from a few cells that are dealt at random."""
+        count = self.n_clusters + 1 + self.rng.integers(self.n_clusters)
+        cells = self.rng.permutation(len(labels)) % count
+        coarse = replace(self, objective=self.objective.merged(cells))
+        grown = yield from coarse.grow(np.zeros(len(coarse.objective), dtype=np.int64))
+        return (yield from self._descend(grown[cells], LOOSE, thorough=True))
 
     def _split_and_merge(self, labels: np.ndarray) -> Task[np.ndarray]:
         """Split a few clusters, let the rest make room, and merge as many elsewhere."""
