@@ -23,6 +23,7 @@ VISITS = 3
 WORKING_SET = 2000
 MAX_PASSES = 40
 MAX_SPLITS = 16
+MAX_MISSES = 100
 # Up to this many nodes, a blind start stands a chance against a good labelling.
 FEW = 64
 
@@ -43,16 +44,22 @@ class Search:
         return (yield from self._descend(labels, LOOSE, thorough=True))
 
     def grow(self, labels: np.ndarray) -> Task[np.ndarray]:
-        """Split the clusters that gain most, until there are `n_clusters` or none gains."""
-        labels, misses = labels.copy(), 0
+        """Split clusters until there are `n_clusters`, or, if fewer may do, until none gains."""
+        for _ in range(MAX_MISSES):
+            labels = yield from self._split_while_possible(labels)
+            if self.objective.may_merge or labels.max() + 1 == self.n_clusters:
+                return labels
+        raise NoSurvivorsError("No shot held a split of any cluster. Raise `shots`.")
+
+    def _split_while_possible(self, labels: np.ndarray) -> Task[np.ndarray]:
+        """As `grow`, the largest gains first, but give up when the shots hold no split."""
+        labels = labels.copy()
         splits: dict[int, tuple[np.ndarray, float]] = {}
         while (count := labels.max() + 1) < self.n_clusters:
             splits |= yield from self._bisect(labels, sorted(set(range(count)) - set(splits)))
             most = max((gain for _, gain in splits.values()), default=0.0)
-            if self.objective.may_merge and most <= 0:
+            if not splits or (self.objective.may_merge and most <= 0):
                 break
-            if not splits and (misses := misses + 1) > MAX_SWEEPS:
-                raise NoSurvivorsError("No shot held a split of any cluster. Raise `shots`.")
             ranked = sorted(splits, key=lambda cluster: -splits[cluster][1])
             for new, cluster in zip(range(count, self.n_clusters), ranked, strict=False):
                 if splits[cluster][1] >= min(most, most / 2):
@@ -92,8 +99,10 @@ class Search:
         count = self.n_clusters + 1 + self.rng.integers(self.n_clusters)
         cells = self.rng.permutation(len(labels)) % count
         coarse = replace(self, objective=self.objective.merged(cells))
-        grown = yield from coarse.grow(np.zeros(len(coarse.objective), dtype=np.int64))
-        return (yield from self._descend(grown[cells], LOOSE, thorough=True))
+        rough = yield from coarse._split_while_possible(np.zeros(cells.max() + 1, dtype=np.int64))
+        # Under some metrics no split of cells gains, though a split of their points always does.
+        grown = yield from self.grow(rough[cells])
+        return (yield from self._descend(grown, LOOSE, thorough=True))
 
     def _split_and_merge(self, labels: np.ndarray) -> Task[np.ndarray]:
         """Split a few clusters, let the rest make room, and merge as many elsewhere."""

@@ -158,6 +158,14 @@ def test_metrics_with_arguments_booleans_gaps_and_constant_columns():
         assert padded.cost_ == pytest.approx(fit(X, 3, metric=metric).cost_)
 
 
+def test_one_shot_of_one_variable_still_fills_every_cluster():
+    # Squared city-block distances are not Euclidean, so a split of cells can cost more than none.
+    X = np.random.default_rng(0).integers(0, 4, (30, 3))
+    for seed in range(10):
+        model = fit(X, 8, "variance", seed, metric="cityblock", max_qubits=2, shots=1, n_init=1)
+        assert len(set(model.labels_)) == 8
+
+
 def test_karate_club():
     graph = nx.karate_club_graph()
     plain = fit(graph, 4, edges="similarity", weight=None)
