@@ -42,6 +42,12 @@ def like(values: Any, other: Any) -> Any:
 
 def floating(values: Any) -> Any:
     """`values` as an array of floats, in their own framework and precision."""
+    if (
+        isinstance(getval(values), np.ndarray)
+        and values.dtype.kind == "f"
+        and (type(values) is np.ndarray or isbox(values))
+    ):
+        return values
     if isinstance(values, list | tuple) and values and qml.math.get_interface(*values) != "numpy":
         values = qml.math.stack([floating(each) for each in values])
     if interface(values) not in ("autograd", "torch", "jax"):

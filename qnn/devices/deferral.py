@@ -31,7 +31,8 @@ class Deferral:
 
     A postselected wire is left alone from then on. Its state is known, so whatever uses it
     again moves to a fresh wire in that state, which costs no two-qubit gate. Measurements that
-    are not postselected stay where they are.
+    are not postselected stay where they are if `dynamic`; otherwise each is copied to a fresh
+    wire, which controls the gates that depend on it.
 
     Attributes:
         operations: The new gates.
@@ -41,8 +42,12 @@ class Deferral:
 
     @qml.QueuingManager.stop_recording()
     def __init__(
-        self, tape: qml.tape.QuantumScript, device_wires: Sequence[Hashable] | None = None
+        self,
+        tape: qml.tape.QuantumScript,
+        device_wires: Sequence[Hashable] | None = None,
+        dynamic: bool = True,
     ) -> None:
+        self._dynamic = dynamic
         self.operations: list[qml.operation.Operator] = []
         self.flags: dict[Hashable, int] = {}
         self._moved: dict[Hashable, Hashable] = {}
@@ -101,10 +106,13 @@ class Deferral:
             self._record[op.meas_uid] = self._postselect(op.wires[0], int(op.postselect), op.reset)
         elif isinstance(op, MidMeasure):
             moved = self._live[op.meas_uid] = op.map_wires(self._locate(op.wires))
-            if op.meas_uid in self._read_at_end:
+            if op.meas_uid in self._read_at_end or not self._dynamic:
                 self._record[op.meas_uid] = self._fresh()
                 self.operations.append(qml.CNOT([moved.wires[0], self._record[op.meas_uid]]))
-            self.operations.append(moved)
+            if self._dynamic:
+                self.operations.append(moved)
+            elif op.reset:
+                self.operations.append(qml.CNOT([self._record[op.meas_uid], moved.wires[0]]))
         elif isinstance(op, Conditional):
             self._add_conditional(op)
         else:
@@ -122,7 +130,11 @@ class Deferral:
         if unknown:
             value = MeasurementValue([self._live[each] for each in unknown], condition)
             gate = op.base.map_wires(self._locate(op.wires))
-            self.operations.append(Conditional(value, gate))
+            if self._dynamic:
+                self.operations.append(Conditional(value, gate))
+                return
+            controls = [self._record[each] for each in unknown]
+            self.operations += [qml.ctrl(gate, controls, bits) for bits, on in value.items() if on]
         elif condition():
             self._add(op.base)
 

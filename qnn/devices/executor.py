@@ -127,7 +127,7 @@ class Executor:
                 f"The circuit needs {n_wires} wires, and the device has {self.max_wires}."
             )
         seed = int(self.rng.integers(2**31))
-        if self._wants_ibm:
+        if self.hardware:
             self._object.reseed(seed)
         if hasattr(self._object, "_statevector"):
             # Run a Lightning device's twin, so that the user's own stays fit to copy.

@@ -145,7 +145,7 @@ class _Reader:
 @qml.transform
 @qml.QueuingManager.stop_recording()
 def defer_postselection(
-    tape: QuantumScript, device_wires: Sequence[Hashable] | None = None
+    tape: QuantumScript, device_wires: Sequence[Hashable] | None = None, dynamic: bool = False
 ) -> tuple[list[QuantumScript], Callable[[Sequence[Any]], Any]]:
     """Make a QNode with postselection differentiable by any method, on any device.
 
@@ -160,6 +160,8 @@ def defer_postselection(
     Args:
         tape: A QNode or a tape.
         device_wires: The wires to take fresh ones from. A QNode supplies its device's.
+        dynamic: Keep trainable `qml.cond` gates, as on an `IBMDevice`, which can shift them.
+            Otherwise they become controlled gates, and each measurement takes a wire.
 
     Raises:
         TooLargeError: The device has too few wires. The message says how many it needs.
@@ -183,7 +185,10 @@ def defer_postselection(
                 "defer_postselection supports expval, var, probs, counts and sample; "
                 f"got {measurement}."
             )
-    deferral = Deferral(tape, device_wires)
+    # PennyLane would take finite differences of a conditional gate, even with shots.
+    conditional = (op for op in tape.operations if isinstance(op, qml.ops.Conditional))
+    trainable = any(qml.math.requires_grad(value) for op in conditional for value in op.data)
+    deferral = Deferral(tape, device_wires, dynamic or not trainable)
     settings: list[_Setting] = []
     sums = [
         [(weight, part and _place(part, settings)) for weight, part in _terms(measurement)]
@@ -226,7 +231,8 @@ def _combine(sums: list[list[Any]], readers: list[list[_Reader]], results: Seque
 @defer_postselection.custom_qnode_transform
 def _on_qnode(self: Any, qnode: qml.QNode, args: tuple, options: dict) -> qml.QNode:
     wires = qnode.device.wires
-    defaults = {} if args or wires is None else {"device_wires": tuple(wires)}
+    defaults: dict[str, Any] = {} if args or wires is None else {"device_wires": tuple(wires)}
+    defaults["dynamic"] = getattr(qnode.device, "needs_shots", False)
     return self.default_qnode_transform(qnode, args, defaults | options)
 
 

@@ -23,47 +23,50 @@ _kernel = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"con
 def _tree(pairs: np.ndarray) -> np.ndarray:
     """Row 2^j + s is the probability that the first j bits are s."""
     tree = np.empty((2 << pairs.shape[1], pairs.shape[2]))
-    tree[1] = 1
+    rows = pairs.shape[2]
+    for row in range(rows):
+        tree[1, row] = 1
     for j in range(pairs.shape[1]):
         for node in range(1 << j, 2 << j):
             for bit in range(2):
-                parent, child, factor = tree[node], tree[2 * node + bit], pairs[bit, j]
-                for row in range(len(parent)):
-                    child[row] = parent[row] * factor[row]
+                for row in range(rows):
+                    tree[2 * node + bit, row] = tree[node, row] * pairs[bit, j, row]
     return tree
 
 
 @_kernel
-def _tree_pullback(
-    table: np.ndarray, tree: np.ndarray, leaves: np.ndarray, d_theta: np.ndarray
-) -> None:
-    """Turn the cotangent of the tree's leaves, which is overwritten, into that of the angles."""
-    for j in range(len(d_theta) - 1, -1, -1):
-        zero, one = table[0, 0, j], table[0, 1, j]
-        zero_slope, one_slope, total = table[1, 0, j], table[1, 1, j], d_theta[j]
+def _tree_pullback(pairs: np.ndarray, tree: np.ndarray, leaves: np.ndarray) -> np.ndarray:
+    """The cotangent of each bit's probability of 1, from that of the tree's leaves."""
+    width, rows = pairs.shape[1:]
+    d_ones = np.zeros((width, rows))
+    for j in range(width - 1, -1, -1):
+        parents = np.empty((1 << j, rows))
         for state in range(1 << j):
-            parent, left, right = tree[(1 << j) + state], leaves[2 * state], leaves[2 * state + 1]
-            for row in range(len(parent)):
-                total[row] += parent[row] * (
-                    left[row] * zero_slope[row] + right[row] * one_slope[row]
-                )
-            merged = leaves[state]
-            for row in range(len(parent)):
-                merged[row] = left[row] * zero[row] + right[row] * one[row]
+            for row in range(rows):
+                zero, one = leaves[2 * state, row], leaves[2 * state + 1, row]
+                d_ones[j, row] += tree[(1 << j) + state, row] * (one - zero)
+                parents[state, row] = zero * pairs[0, j, row] + one * pairs[1, j, row]
+        leaves = parents
+    return d_ones
 
 
 @_kernel
 def _normalise(table: np.ndarray) -> np.ndarray:
     """Condition pairs on success, in place. Returns each one's success and d log success / dθ."""
-    success = np.zeros((2, table.shape[2]))
-    for i in range(table.shape[2]):
-        total = success[0, i] = table[0, 0, i] + table[0, 1, i]
-        table[0, 0, i] /= total
-        table[0, 1, i] /= total
-        if len(table) > 1:
-            rate = success[1, i] = (table[1, 0, i] + table[1, 1, i]) / total
-            table[1, 1, i] = table[1, 1, i] / total - table[0, 1, i] * rate
-            table[1, 0, i] = -table[1, 1, i]
+    size = table.shape[2]
+    success = np.empty((2, size))
+    for i in range(size):
+        success[0, i] = table[0, 0, i] + table[0, 1, i]
+    for bit in range(2):
+        for i in range(size):
+            table[0, bit, i] /= success[0, i]
+    if len(table) > 1:
+        for i in range(size):
+            success[1, i] = (table[1, 0, i] + table[1, 1, i]) / success[0, i]
+        # Only the slope of P(1) is used. In this form it keeps its precision near 0 and near 1.
+        for i in range(size):
+            cross = table[1, 1, i] * table[0, 0, i] - table[1, 0, i] * table[0, 1, i]
+            table[1, 1, i] = cross / success[0, i]
     return success
 
 
@@ -86,9 +89,9 @@ class _Average:
     def _halves(self, part: slice) -> tuple[np.ndarray, ...]:
         if self.kept is not None:
             return self.kept
-        first = np.ascontiguousarray(self.table[:, :, : self.split, part])
-        second = np.ascontiguousarray(self.table[:, :, self.split :, part])
-        high, low = _tree(first[0]), _tree(second[0])
+        first = np.ascontiguousarray(self.table[0, :, : self.split, part])
+        second = np.ascontiguousarray(self.table[0, :, self.split :, part])
+        high, low = _tree(first), _tree(second)
         partial = self.values @ low[len(low) // 2 :]
         return first, second, high, low, partial.reshape(len(self.mean), len(high) // 2, -1)
 
@@ -100,10 +103,9 @@ class _Average:
             d_partial = d_partial.reshape(len(self.values), -1)
             d_values += d_partial @ low[len(low) // 2 :].T
             d_high = np.einsum("car,cr->ar", partial, d_mean[:, part], order="C")
-            d_part = np.zeros((len(d_theta), d_partial.shape[1]))
-            _tree_pullback(first, high, d_high, d_part[: self.split])
-            _tree_pullback(second, low, self.values.T @ d_partial, d_part[self.split :])
-            d_theta[:, part] = d_part
+            d_theta[: self.split, part] = _tree_pullback(first, high, d_high)
+            d_theta[self.split :, part] = _tree_pullback(second, low, self.values.T @ d_partial)
+        d_theta *= self.table[1, 1]
         return d_theta, d_values.reshape(len(d_mean), -1)
 
 

@@ -71,7 +71,7 @@ class Neuron:
 
     def _formula(self, theta: np.ndarray, shifts: np.ndarray, weights: np.ndarray) -> np.ndarray:
         tries = 1 if self.tries == math.inf else int(self.tries)
-        return shift_rule.weighted_pairs(theta, shifts, weights, self.order, tries)
+        return shift_rule.weighted_pairs(np.tan(theta), shifts, weights, self.order, tries)
 
     def measure(self, theta: np.ndarray, gradient: bool) -> np.ndarray:
         """The pairs and, if asked, their slopes: shape (1 or 2, 2, angles), from one job."""
@@ -82,7 +82,7 @@ class Neuron:
             _checks.finite("The angles w·x + b", theta)
             table = np.tensordot(weights, self._shifted(theta, shifts), 1).transpose(0, 2, 1).copy()
         if gradient and self.shots is None:
-            shift_rule.mend_rare_slopes(table, theta, self.order)
+            shift_rule.mend_rare_slopes(table, np.tan(theta), self.order)
         if self.tries == math.inf:
             # Every shot succeeds in the end, so the single try's pair is normalised.
             table /= table[0].sum(0)

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pennylane as qml
-from pennylane.ops import MidMeasure
 from pennylane.tape import QuantumScript
 
 from qnn.devices.deferral import Deferral
@@ -61,11 +60,8 @@ def checked_width(
 def deferred(gates: Callable[[], None], read: Sequence[int], dynamic: bool) -> QuantumScript:
     """The circuit with no postselection, measuring its flags and then the wires `read`."""
     recorded = qml.tape.make_qscript(gates)()
-    deferral = Deferral(QuantumScript(recorded.operations, [qml.probs(wires=read)]))
-    tape = QuantumScript(deferral.operations, [qml.probs(wires=[*deferral.flags, *read])])
-    if not dynamic and any(isinstance(op, MidMeasure) for op in tape.operations):
-        [tape], _ = qml.defer_measurements(tape)
-    return tape
+    deferral = Deferral(QuantumScript(recorded.operations, [qml.probs(wires=read)]), None, dynamic)
+    return QuantumScript(deferral.operations, [qml.probs(wires=[*deferral.flags, *read])])
 
 
 def joint(

@@ -40,17 +40,22 @@ def rule(n_frequencies: int) -> tuple[np.ndarray, np.ndarray]:
 
 @numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "arcp"})
 def weighted_pairs(
-    theta: np.ndarray, shifts: np.ndarray, weights: np.ndarray, order: int, tries: int
+    tangent: np.ndarray, shifts: np.ndarray, weights: np.ndarray, order: int, tries: int
 ) -> np.ndarray:
-    """Σ_m weights[r, m] · f(θ + shifts[m]), of shape (rows of weights, 2, angles)."""
+    """Σ_m weights[r, m] · f(θ + shifts[m]), of shape (rows of weights, 2, angles).
+
+    It takes tan θ, which NumPy computes several times faster than a sine and a cosine.
+    """
     block = 512
-    sums = np.zeros((len(weights), 2, len(theta)))
+    sums = np.zeros((len(weights), 2, len(tangent)))
     work = np.empty((5, block))
     cos, sin, q0, q1, success = work[0], work[1], work[2], work[3], work[4]
-    for start in range(0, len(theta), block):
-        size = min(block, len(theta) - start)
+    for start in range(0, len(tangent), block):
+        some = tangent[start : start + block]
+        size = len(some)
         for i in range(size):
-            cos[i], sin[i] = math.cos(theta[start + i]), math.sin(theta[start + i])
+            cos[i] = 1 / math.sqrt(1 + some[i] * some[i])
+            sin[i] = some[i] * cos[i]
         for m in range(len(shifts)):
             shift_cos, shift_sin = math.cos(shifts[m]), math.sin(shifts[m])
             for i in range(size):
@@ -78,16 +83,16 @@ def weighted_pairs(
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
-def mend_rare_slopes(table: np.ndarray, theta: np.ndarray, order: int) -> None:
+def mend_rare_slopes(table: np.ndarray, tangent: np.ndarray, order: int) -> None:
     """Take a rare output's slope from the common one's, in place, by f₁/f₀ = tan^2N θ.
 
     Postselection on later neurons can make a rare hidden bit decisive, and would magnify the
     rounding in its slope without bound.
     """
-    for i in range(len(theta)):
-        rare = int(table[0, 1, i] < table[0, 0, i])
-        if table[0, rare, i] < RARE:
-            sine = math.sin(2 * theta[i])
+    for i in range(len(tangent)):
+        if min(table[0, 0, i], table[0, 1, i]) < RARE:
+            rare = int(table[0, 1, i] < table[0, 0, i])
+            sine = 2 * tangent[i] / (1 + tangent[i] * tangent[i])
             odds_rate = (4 << order) * (2 * rare - 1) * sine / (sine * sine + 1e-24)
             common_rate = table[1, 1 - rare, i] / table[0, 1 - rare, i]
             table[1, rare, i] = table[0, rare, i] * (common_rate + odds_rate)

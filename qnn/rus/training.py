@@ -3,9 +3,11 @@
 import hashlib
 import math
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from qnn import _checks
 from qnn._training import Step, progress_bar
@@ -13,10 +15,13 @@ from qnn.rus.network import Network
 
 # Keeps the loss finite where the shots show an outcome not at all.
 SMOOTHING = 1e-9
+ANCHOR = 0.01
 MOMENTUM, VARIANCE_MOMENTUM = 0.9, 0.99
 FEWEST_STEPS, MOST_STEPS, HARDWARE_STEPS = 150, 3000, 30
 # The penalty stops growing below this many rows, or a truth table could not be fitted.
 PENALTY_ROWS = 200
+
+_thread_pools = cache(ThreadpoolController)
 
 
 @dataclass(frozen=True)
@@ -69,7 +74,10 @@ def cross_entropy(outputs: np.ndarray, data: Dataset, smoothing: float) -> tuple
     right, total = outputs[chosen] + smoothing, outputs.sum(1) + outputs.shape[1] * smoothing
     gradient = np.repeat((data.weights / total)[:, None], outputs.shape[1], axis=1)
     gradient[chosen] -= data.weights / right
-    return data.weights @ np.log(total / right), gradient
+    # Only ratios decide the class. Left free, the outputs sink below a device's noise.
+    log_total = np.log(total)
+    gradient += (2 * ANCHOR * data.weights * log_total / total)[:, None]
+    return data.weights @ (log_total - np.log(right) + ANCHOR * log_total**2), gradient
 
 
 def start(params: np.ndarray, data: Dataset, rng: np.random.Generator) -> dict[str, Any]:
@@ -141,7 +149,10 @@ def run(model: Any, net: Network, data: Dataset, held_out: Dataset | None) -> No
     shots = net.neuron.shots
     smoothing = 1 / shots if shots else SMOOTHING
     state, order = model.training_state_, None
-    with progress_bar(model.progress, "training", epochs * batches) as bar:
+    # The products are small, and BLAS threads that wait for a busy core are many times slower.
+    threads = None if max(net.sizes[1:-1], default=0) > 14 else 1
+    bar = progress_bar(model.progress, "training", epochs * batches)
+    with bar, _thread_pools().limit(limits=threads, user_api="blas"):
         bar.update(model.n_steps_)
         while model.n_iter_ < epochs and not state["finished"]:
             steps = model.n_steps_ + 1

@@ -128,3 +128,9 @@ def test_bad_options_leave_a_fitted_model_whole(options, message):
     with pytest.raises(ValueError, match=message):
         model.set_params(**options).fit(X[:, :2], Y)
     assert (model.params_ == before.params_).all() and model.n_features_in_ == 4
+
+
+@pytest.mark.parametrize("order", [1, 2])
+def test_a_model_trained_exactly_survives_shots(order):
+    model = RUSClassifier(order=order, random_state=0).fit(X, Y)
+    assert model.set_params(shots=1024).score(X, Y) > 0.95

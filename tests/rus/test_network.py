@@ -294,3 +294,12 @@ def test_a_rare_hidden_bit_made_decisive_by_postselection(device):
     found, expected = (value_and_gradients(net, params, np.ones((1, 1))) for net in nets)
     assert abs(expected[2]) > 10
     np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-7)
+
+
+@pytest.mark.parametrize(("shots", "tolerance"), [(None, 1e-10), (20_000, 0.05)])
+def test_trainable_gates_inside_retries_are_shifted(shots, tolerance):
+    net = qnn.Network(
+        [1, 1], tries=2, encoding="basis", device="default.qubit", shots=shots, seed=0
+    )
+    gradient = qml.grad(lambda p: net.qnode(p, [1])[1])(pnp.array([0.95, 0.1]))
+    np.testing.assert_allclose(gradient, KNOWN[1][1], atol=tolerance)

@@ -1,0 +1,125 @@
+"""RUSClassifier beside a scaled MLPClassifier and a usual variational classifier."""
+
+import tracemalloc
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pennylane as qml
+from sklearn import datasets
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import StratifiedKFold, cross_val_score, train_test_split
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
+
+import qnn
+from benchmarks.harness import Figure, race, timed
+
+FOLDS = StratifiedKFold(5, shuffle=True, random_state=0)
+# Each with the points of accuracy that it may lose to the MLP.
+TABLES = {
+    "iris": (datasets.load_iris(return_X_y=True), 1.5),
+    "wine": (datasets.load_wine(return_X_y=True), 1.5),
+    "breast cancer": (datasets.load_breast_cancer(return_X_y=True), 1.5),
+    "moons": (datasets.make_moons(400, noise=0.2, random_state=0), 1.5),
+    "circles": (datasets.make_circles(400, noise=0.1, factor=0.5, random_state=0), 1.5),
+    "digits": (datasets.load_digits(return_X_y=True), 3),
+}
+
+
+def mlp(max_iter):
+    return make_pipeline(StandardScaler(), MLPClassifier(max_iter=max_iter, random_state=0))
+
+
+def beside_mlp(name, budget):
+    (X, y), allowance = TABLES[name]
+    model = qnn.RUSClassifier(random_state=0)
+    ours, theirs = (100 * cross_val_score(m, X, y, cv=FOLDS).mean() for m in (model, mlp(2000)))
+    yield Figure(
+        f"{name}, five-fold accuracy", ours, "%", "MLP, converged", theirs, theirs - allowance
+    )
+    yield race(
+        f"fit {name}",
+        lambda: model.fit(X, y),
+        "MLP, default 200 epochs",
+        lambda: mlp(200).fit(X, y),
+        goal=None if name == "digits" else 1,
+        agree=lambda a, b: np.testing.assert_array_less(
+            0.85, np.mean(a.predict(X) == b.predict(X))
+        ),
+        budget=budget,
+    )
+
+
+def variational(X, y, layers=4, steps=150):
+    """A function that trains strongly entangling layers under jax.jit, and returns a predictor."""
+    classes = y.max() + 1
+    wires = max(X.shape[1], classes)
+    scaler, optimiser = MinMaxScaler((0, np.pi)).fit(X), optax.adam(0.1)
+
+    @qml.qnode(qml.device("default.qubit", seed=0))
+    def circuit(weights, rows):
+        qml.AngleEmbedding(rows, range(X.shape[1]), rotation="Y")
+        qml.StronglyEntanglingLayers(weights, range(wires))
+        return [qml.expval(qml.Z(wire)) for wire in range(classes)]
+
+    @jax.jit
+    def logits(weights, rows):
+        return 5 * jnp.stack(circuit(weights, rows), axis=1)
+
+    def loss(weights):
+        found = logits(weights, scaler.transform(X))
+        return optax.softmax_cross_entropy_with_integer_labels(found, y).mean()
+
+    @jax.jit
+    def step(weights, state):
+        updates, state = optimiser.update(jax.grad(loss)(weights), state)
+        return optax.apply_updates(weights, updates), state
+
+    def fit():
+        weights = jnp.asarray(np.random.default_rng(0).normal(0, 0.3, (layers, wires, 3)))
+        state = optimiser.init(weights)
+        for _ in range(steps):
+            weights, state = step(weights, state)
+        weights.block_until_ready()
+        return lambda rows: np.argmax(logits(weights, scaler.transform(rows)), axis=1)
+
+    return fit
+
+
+def beside_variational(name):
+    X, X_test, y, y_test = train_test_split(*TABLES[name][0], test_size=0.3, random_state=0)
+    ours = timed(lambda: qnn.RUSClassifier(random_state=0).fit(X, y).predict)
+    theirs, peer = timed(variational(X, y)), "entangling layers, jax.jit"
+    accuracies = [100 * np.mean(each.answer(X_test) == y_test) for each in (ours, theirs)]
+    yield Figure(f"{name}, held-out accuracy", accuracies[0], "%", peer, accuracies[1])
+    yield race(
+        f"fit {name}, 70% of rows",
+        ours,
+        peer,
+        theirs,
+        goal=2,
+        agree=lambda a, b: np.testing.assert_array_less(0.75, np.mean(a(X) == b(X))),
+    )
+
+
+def wide_layer(rows):
+    X, y = datasets.make_classification(rows, 20, n_informative=10, random_state=0)
+    tracemalloc.start()
+    qnn.RUSClassifier(hidden=(16,), max_iter=1, random_state=0).fit(X, y).predict(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    case = f"Peak allocation, hidden layer of 16, fit and predict {rows:,} rows"
+    return Figure(case, peak / 2**20, "MiB", at_most=1024)
+
+
+def run(quick):
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        for name in ["iris"] if quick else TABLES:
+            yield from beside_mlp(name, 0.05 if quick else 1.5)
+    for name in ["moons"] if quick else ["iris", "moons", "circles"]:
+        yield from beside_variational(name)
+    yield wide_layer(500 if quick else 100_000)
