@@ -181,7 +181,7 @@ def under_noise(quick):
     y = X @ [0.25, 0.75] + np.random.default_rng(1).normal(0, 0.05, 100)
 
     def learns_or(**settings):
-        model = qnn.RUSClassifier((), encoding="basis", max_iter=15, **settings)
+        model = qnn.RUSClassifier((), encoding="basis", **settings)
         return model.fit(bits, labels).score(bits, labels) == 1
 
     def clusters(**settings):

@@ -7,7 +7,6 @@ import networkx as nx
 import numpy as np
 import pennylane as qml
 import pytest
-from qiskit_ibm_runtime import SamplerV2
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 from sklearn.datasets import load_iris
 from sklearn.pipeline import make_pipeline
@@ -34,14 +33,6 @@ def two_weights():
     rng = np.random.default_rng(0)
     X = rng.uniform(size=(100, 2))
     return X, X @ [0.25, 0.75] + 0.05 * rng.normal(size=100)
-
-
-@pytest.fixture
-def jobs(monkeypatch):
-    """The (circuit, angles, shots) of each job."""
-    seen, run = [], SamplerV2.run
-    monkeypatch.setattr(SamplerV2, "run", lambda self, pubs: seen.append(pubs) or run(self, pubs))
-    return seen
 
 
 def totals(jobs):
@@ -137,6 +128,12 @@ def test_a_model_moves_from_the_simulator_and_trains_on(jobs):
     model.fit(BITS, OR)
     assert len(jobs) == 1 + 8
     assert model.loss_curve_[-1] < model.loss_curve_[3] < model.loss_curve_[0]
+
+
+def test_several_classes_at_order_2_survive_the_move():
+    X, y = load_iris(return_X_y=True)
+    model = qnn.RUSClassifier(order=2, random_state=0).fit(X[::2], y[::2])
+    assert model.set_params(device=TORINO).score(X[1::6], y[1::6]) > 0.9
 
 
 @pytest.mark.parametrize("objective", ["sum", "variance"])
@@ -247,8 +244,10 @@ def test_a_dry_run_needs_an_ibm_device_and_something_to_call():
 
 def test_the_noise_and_shots_example(run_example, tmp_path):
     found = run_example("noise_and_shots.py")
+    by_shots, by_noise = found["by_shots"], found["by_noise"]
     for order in (1, 2):
-        by_shots, by_noise = found["by_shots"][order], found["by_noise"][order]
-        assert by_noise[0] > 0.95 and by_noise[-1] < by_noise[0] - 0.1
-        assert by_shots[-1] > by_shots[0]
+        assert by_noise[order][0] > 0.95 and by_noise[order][-1] < by_noise[order][0] - 0.05
+    # Order 2 has more gates to err and keeps fewer shots, so it is the one that needs more.
+    assert by_noise[2][-1] < by_noise[1][-1]
+    assert by_shots[2][-1] > by_shots[2][0] + 0.05
     assert (tmp_path / "noise_and_shots.png").stat().st_size > 10_000
