@@ -54,8 +54,9 @@ def gradients(quick):
     for sizes, order, tries, rows in cases:
         net = qnn.Network(sizes, order, tries)
         params, x = net.init(0), np.random.default_rng(0).normal(size=(rows, sizes[0]))
+        name = "-".join(map(str, sizes))
         yield race(
-            f"{'-'.join(map(str, sizes))}, order {order}, tries {tries}, {rows:,} rows, parameter-shift",
+            f"{name}, order {order}, tries {tries}, {rows:,} rows, parameter-shift",
             autograd_step(net, params, x),
             "qnn's own backprop",
             autograd_step(net.replace(diff_method="backprop"), params, x),

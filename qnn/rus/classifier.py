@@ -19,6 +19,7 @@ from qnn.rus.network import Network
 
 # Rows predicted at once on the built-in simulator, to bound memory.
 PREDICTION_ROWS = 2**16
+MAX_DEVIATIONS = 4
 
 
 class RUSClassifier(ClassifierMixin, BaseEstimator):
@@ -38,6 +39,8 @@ class RUSClassifier(ClassifierMixin, BaseEstimator):
         batch_size: Rows a step. "auto" is all of up to 128 rows, and otherwise 64 to 256.
         max_iter: Epochs. "auto" is 50, kept between 150 and 3,000 steps; on IBM, 30 steps.
         alpha: Strength of the L2 penalty on the weights of standardised features.
+        clip: Hold each real feature within its training range, and within four standard
+            deviations. The activation is periodic, so a far value would wrap round.
         early_stopping: Hold out `validation_fraction` of the rows, stop once their loss has not
             fallen by `tol` for `n_iter_no_change` epochs, and keep the best weights.
         warm_start: Let `fit` start from the fitted weights, on whatever `device` is now set.
@@ -49,6 +52,7 @@ class RUSClassifier(ClassifierMixin, BaseEstimator):
         classes_: The labels, in the order of `predict_proba`'s columns.
         coefs_: Each layer's weights, (n_in, n_out), in the features' own units.
         intercepts_: Each layer's biases.
+        bounds_: The lowest and highest value of each feature that `clip` lets through.
         layers_: The sizes of the network.
         loss_curve_: The mean training loss of each epoch.
         validation_curve_: The held-out loss of each epoch, under early stopping.
@@ -78,6 +82,7 @@ class RUSClassifier(ClassifierMixin, BaseEstimator):
         batch_size: int | str = "auto",
         max_iter: int | str = "auto",
         alpha: float = 1.0,
+        clip: bool = True,
         early_stopping: bool = False,
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 10,
@@ -100,6 +105,7 @@ class RUSClassifier(ClassifierMixin, BaseEstimator):
         self.batch_size = batch_size
         self.max_iter = max_iter
         self.alpha = alpha
+        self.clip = clip
         self.early_stopping = early_stopping
         self.validation_fraction = validation_fraction
         self.n_iter_no_change = n_iter_no_change
@@ -125,6 +131,9 @@ class RUSClassifier(ClassifierMixin, BaseEstimator):
             if len(new.classes_) < 2:
                 raise ValueError("y holds one class; a classifier needs at least 2 classes.")
             new._standardise(X, weights)
+        seen = np.vstack([X.min(0), X.max(0), *([self.bounds_] if warm else [])])
+        reach = MAX_DEVIATIONS * new.scale_
+        new.bounds_ = np.clip([seen.min(0), seen.max(0)], new.mean_ - reach, new.mean_ + reach)
         new.layers_ = new._sizes()
         if warm and new.layers_ != self.layers_:
             raise ValueError(
@@ -216,6 +225,8 @@ class RUSClassifier(ClassifierMixin, BaseEstimator):
             self.scale_ = np.where(np.ptp(X, axis=0) > 0, spread, 1)
 
     def _scaled(self, X: np.ndarray) -> np.ndarray:
+        if self.clip and self.encoding == "angle":
+            X = np.clip(X, *self.bounds_)
         return (X - self.mean_) / self.scale_
 
     def _starting_params(self, net: Network, rng: np.random.Generator) -> np.ndarray:
@@ -230,5 +241,5 @@ class RUSClassifier(ClassifierMixin, BaseEstimator):
         if len(unknown):
             raise ValueError(f"y holds labels that the model was not built for: {unknown[:5]}.")
         rows = self._scaled(X)
-        net._prepared(self.params_, rows)
+        net.checked(self.params_, rows)
         return training.Dataset(rows, np.searchsorted(self.classes_, y), weights)

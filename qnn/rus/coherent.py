@@ -40,6 +40,7 @@ class Coherent:
         table: np.ndarray | None = None,
     ) -> None:
         self.circuit, self.neuron, self.unpack, self.table = circuit, neuron, unpack, table
+        self.rate: float | None = None
         self.labels: list[int] = []
         self.read = circuit.neurons
         if table is not None:
@@ -74,7 +75,7 @@ class Coherent:
             raise NoSurvivorsError(f"{facts} {NoSurvivorsError.after(shots, rate)} {remedy}")
         if len(self.read) > MAX_READ_BITS:
             raise TooLargeError(
-                f"{facts} It reads {len(self.read)} bits, and the limit is {MAX_READ_BITS}. {remedy}"
+                f"{facts} It reads {len(self.read)} bits; the limit is {MAX_READ_BITS}. {remedy}"
             )
         return rate
 

@@ -136,7 +136,7 @@ class Network:
 
     def __call__(self, params: Any, x: Any) -> Any:
         """P(output = 1 | success) for `x` of shape (*batch, n_in), of shape (*batch, n_out)."""
-        params, rows, batch = self._prepared(params, x)
+        params, rows, batch = self.checked(params, x)
         if self._fused and isinstance(getval(params), np.ndarray):
             outputs = fused_autograd.outputs(self.neuron, self._split, params, rows)
         else:
@@ -145,7 +145,7 @@ class Network:
 
     def success_probability(self, params: Any, x: Any) -> Any:
         """The share of the whole circuit's shots in which every neuron succeeds: shape batch."""
-        params, rows, batch = self._prepared(params, x)
+        params, rows, batch = self.checked(params, x)
         return self._outputs_and_success(params, rows)[1].reshape(batch)
 
     def _outputs_and_success(self, params: Any, rows: Any) -> tuple[Any, Any]:
@@ -175,7 +175,7 @@ class Network:
         """
         if self.encoding != "basis":
             raise ValueError("Rows in superposition are qubits, so they need encoding='basis'.")
-        params, rows, _ = self._prepared(params, x)
+        params, rows, _ = self.checked(params, x)
         wanted, n_out = np.asarray(labels, dtype=float), self.sizes[-1]
         wanted = wanted[:, None] if wanted.ndim == 1 else wanted
         if not len(rows) or wanted.shape != (len(rows), n_out) or not np.isin(wanted, (0, 1)).all():
@@ -208,7 +208,7 @@ class Network:
 
     def gates(self, params: Any, row: Any) -> None:
         """Queue the whole circuit for one row, on wires from 0, inside your own QNode."""
-        params, rows, batch = self._prepared(params, row)
+        params, rows, batch = self.checked(params, row)
         if batch:
             raise ValueError(f"row must have shape ({self.sizes[0]},); got {np.shape(row)}.")
         self.circuit.encode(rows[0])
@@ -240,7 +240,7 @@ class Network:
             )
         return params
 
-    def _prepared(self, params: Any, x: Any) -> tuple[Any, Any, tuple[int, ...]]:
+    def checked(self, params: Any, x: Any) -> tuple[Any, Any, tuple[int, ...]]:
         """Checked parameters and rows in one framework and precision, and the batch's shape."""
         params, x = self._checked_params(params), _arrays.floating(x)
         if x.shape[-1:] != self.sizes[:1]:

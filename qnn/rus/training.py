@@ -51,7 +51,7 @@ def check_options(model: Any) -> None:
     for name in ("batch_size", "max_iter"):
         if getattr(model, name) != "auto":
             _checks.integer(f"{name}, if not 'auto',", getattr(model, name))
-    for name in ("early_stopping", "warm_start", "progress"):
+    for name in ("clip", "early_stopping", "warm_start", "progress"):
         _checks.choice(name, getattr(model, name), (False, True, np.False_, np.True_))
     if _checks.number("validation_fraction", model.validation_fraction, exclusive=True) >= 1:
         raise ValueError(f"validation_fraction must be below 1; got {model.validation_fraction}.")

@@ -134,3 +134,11 @@ def test_bad_options_leave_a_fitted_model_whole(options, message):
 def test_a_model_trained_exactly_survives_shots(order):
     model = RUSClassifier(order=order, random_state=0).fit(X, Y)
     assert model.set_params(shots=1024).score(X, Y) > 0.95
+
+
+def test_far_values_do_not_wrap_round():
+    x = np.linspace(-1, 1, 40)[:, None]
+    far = np.linspace(1, 100, 200)[:, None]
+    model = RUSClassifier(hidden=(), random_state=0).fit(x, x[:, 0] > 0)
+    assert model.predict(far).all() and not model.predict(-far).any()
+    assert not model.set_params(clip=False).predict(far).all()
