@@ -5,9 +5,10 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from qnn.simulator import blocks, passes
+from qnn.simulator import blocks
 from qnn.simulator.gates import NEGLIGIBLE, Gate, Phases, Unfit, gathered, mask
 from qnn.simulator.layers import find_blocks, find_layers, without_parity_networks
+from qnn.simulator.layout import layout_of, may_mirror
 from qnn.simulator.memory import require_memory
 from qnn.simulator.state import Amplitudes, aligned
 from qnn.simulator.words import words_over
@@ -93,10 +94,10 @@ class Run:
         # The engine starts from the uniform state, so the preparing layer is often not needed.
         self._first = first = int(all(variable.uniform for variable in variables))
         x_only = np.array([variable.x_only[first:] for variable in variables], dtype=bool).T.copy()
-        mirrored = bool(first and passes.may_mirror(sizes) and x_only.all() and self._even())
+        mirrored = bool(first and may_mirror(sizes) and x_only.all() and self._even())
         require_memory(sizes, bytes_each >> mirrored)
 
-        self.layout = layout = passes.layout(sizes, mirrored)
+        self.layout = layout = layout_of(sizes, mirrored)
         stored = (self.bases[0][:1], *self.bases[1:]) if mirrored else self.bases
         self._words = words_over(circuit.words[1:], stored)
         self._table = aligned(layout.stored)

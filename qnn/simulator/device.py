@@ -165,8 +165,9 @@ class SimulatorDevice(Device):
         return self._general.setup_execution_config(config, circuit)
 
     def preprocess_transforms(self, execution_config: ExecutionConfig | None = None) -> Any:
-        # Layers are quickest to read whole, so decomposition waits until a circuit proves unfit.
-        if execution_config and execution_config.gradient_method == "adjoint":
+        # Layers are quickest to read whole, so a QNode's circuit is decomposed and checked only if
+        # it proves unfit. Asked by hand, the device gives the pipeline that checks any circuit.
+        if execution_config is None or execution_config.gradient_method == "adjoint":
             return self._general.preprocess_transforms(execution_config)
         return qml.CompilePipeline()
 

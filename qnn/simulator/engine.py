@@ -11,7 +11,7 @@ from itertools import combinations
 import numpy as np
 
 from qnn import _checks
-from qnn.simulator import passes
+from qnn.simulator.layout import Layout, layout_of, may_mirror
 from qnn.simulator.memory import ENERGY_BYTES, GRADIENT_BYTES, fits, require_memory
 from qnn.simulator.simd import compiled
 from qnn.simulator.state import Amplitudes, aligned, frozen
@@ -138,7 +138,7 @@ class Ansatz:
                     f"{self.sizes[variable]}; got {(a, b)}."
                 )
         self._turns = np.array(turns, dtype=np.int64).reshape(-1, 3)
-        self._may_mirror = passes.may_mirror(self.sizes)
+        self._may_mirror = may_mirror(self.sizes)
 
     def run(self, table: np.ndarray, angles: np.ndarray) -> "State":
         """The state after a layer for each row (γ, β) of `angles`."""
@@ -146,14 +146,14 @@ class Ansatz:
         angles = _floats("angles", np.array(angles), (len(angles), 2))
         mirrored = self._may_mirror and _is_palindrome(frozen(table))
         # With no variables there is one assignment, as with one variable of one level.
-        return State(passes.layout(self.sizes or (1,), mirrored), self._turns, table, angles)
+        return State(layout_of(self.sizes or (1,), mirrored), self._turns, table, angles)
 
 
 class State:
     """What `Ansatz.run` made. An observable is a table, and need not be the phases' own."""
 
     def __init__(
-        self, layout: passes.Layout, turns: np.ndarray, table: np.ndarray, angles: np.ndarray
+        self, layout: Layout, turns: np.ndarray, table: np.ndarray, angles: np.ndarray
     ) -> None:
         self._layout, self._turns, self._angles = layout, turns, angles
         self._table, self._stored = table, table[: layout.stored]

@@ -15,6 +15,7 @@ from qnn.simulator.simd import LANES, Code, Memory, Value, kernel
 
 MOST_BITS = 3
 MOST_UNROLLED = 5
+Complex = tuple[Value, Value]
 
 
 @contextmanager
@@ -24,7 +25,7 @@ def _fibres(code: Code, length: Value, stride: Value, levels: Value | int) -> It
         yield outer + inner
 
 
-def _load(tile: Memory, pitch: Value, stride: Value, levels: int) -> list[tuple[Value, Value]]:
+def _load(tile: Memory, pitch: Value, stride: Value, levels: int) -> list[Complex]:
     return [(tile[stride * a], tile[stride * a + pitch]) for a in range(levels)]
 
 
@@ -81,7 +82,7 @@ def multiply(
 ) -> None:
     """A complex matrix along one variable. `spare` holds two vectors for each level."""
 
-    def entry(index: Value | int) -> tuple[Value, Value]:
+    def entry(index: Value | int) -> Complex:
         return matrix.scalar(index * 2).spread(), matrix.scalar(index * 2 + 1).spread()
 
     for size in range(1, MOST_UNROLLED + 1):
@@ -124,19 +125,43 @@ def overlap(
     """With R[a, b] = ⟨λ|a⟩⟨b|ψ⟩ on one variable, add to the matrix `sums` all that Im⟨λ|G|ψ⟩ needs.
 
     For a < b that is Im(R[a, b] + R[b, a]) at [a, b] and Re(R[a, b] − R[b, a]) at [b, a]. The
-    diagonal gets 2·Im R[a, a].
+    diagonal gets Im R[a, a]. A variable of one level turns only the global phase, and gets nothing.
     """
-    with code.range(levels) as b, code.range(b + 1) as a:
-        cells = code.registers(8)
+
+    def load(start: Value, step: Value, count: int) -> tuple[list[Complex], list[Complex]]:
+        psi, back = tile + start, tile + start + pitch * 2
+        return _load(psi, pitch, step, count), _load(back, pitch, step, count)
+
+    def add(cells: list[Memory], psi: list[Complex], back: list[Complex]) -> None:
+        for a, (x, y) in enumerate(back):
+            for b, (re, im) in enumerate(psi):
+                low, high = sorted((a, b))
+                upper, lower = cells[low * len(psi) + high], cells[high * len(psi) + low]
+                upper[0] = upper[0] + x * im - y * re
+                if a < b:
+                    lower[0] = lower[0] + x * re + y * im
+                elif a > b:
+                    lower[0] = lower[0] - x * re - y * im
+
+    for size in range(2, MOST_UNROLLED + 1):
+        with code.when(levels.compare("==", size)):
+            cells = code.registers(size * size)
+            with _fibres(code, length, stride, size) as start:
+                add(cells, *load(start, stride, size))
+            for index, cell in enumerate(cells):
+                sums.accumulate(index, cell[0].total())
+
+    with code.when(levels.compare(">", MOST_UNROLLED)), code.range(levels) as b, code.range(b) as a:
+        cells = code.registers(4)
         with _fibres(code, length, stride, levels) as start:
-            psi = _load(tile + start + stride * a, pitch, stride * (b - a), 2)
-            back = _load(tile + start + stride * a + pitch * 2, pitch, stride * (b - a), 2)
-            products = [u * v for i in (0, 1) for u in back[i] for v in psi[1 - i]]
-            for cell, product in zip(cells, products, strict=True):
-                cell[0] += product
-        rr, ri, ir, ii, other_rr, other_ri, other_ir, other_ii = (cell[0] for cell in cells)
-        sums.accumulate(a * levels + b, (ri - ir + other_ri - other_ir).total())
-        sums.accumulate(b * levels + a, ((rr + ii) - (other_rr + other_ii)).total())
+            add(cells, *load(start + stride * a, stride * (b - a), 2))
+        sums.accumulate(a * levels + b, cells[1][0].total())
+        sums.accumulate(b * levels + a, cells[2][0].total())
+        # Each level meets the first, so those pairs give the diagonal.
+        with code.when(a.compare("==", 0)):
+            sums.accumulate(b * levels + b, cells[3][0].total())
+            with code.when(b.compare("==", 1)):
+                sums.accumulate(0, cells[0][0].total())
 
 
 def _half_turn_series(odd: int, terms: int) -> list[float]:

@@ -7,83 +7,18 @@ ends a layer, applies the next phase and begins the next layer: g groups take g 
 
 import math
 from functools import lru_cache
-from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
-from qnn.simulator import kernels, threads
+from qnn.simulator import kernels
 from qnn.simulator.kernels import MOST_BITS
-from qnn.simulator.simd import LANES, at, compiled, take_ticket
+from qnn.simulator.simd import LANES, at, compiled, inlined, take_ticket
 
 # An instruction is a code and a number: a group for BEGIN, a plane for LOAD and STORE, or a layer.
 BEGIN, LOAD, STORE, FILL, OBSERVE, MIX, OVERLAP, PHASE = range(8)
 # Planes 0 and 1 are ψ, and 2 and 3 are the adjoint state λ.
 TABLE = 4
-
-# Sizes in amplitudes. A small tile stays in the first cache, and a large one in the second.
-_SMALL_TILE = 2**10
-_LARGE_TILE = 2**14
-# Main memory is read in runs of at least this length.
-_RUN = 32
-
-
-def _cut(sizes: tuple[int, ...]) -> list[int]:
-    """The bounds of at least two groups of about equal size, each fit for a large tile."""
-    count = math.prod(sizes)
-    bonus = _RUN // LANES if count > 2**16 else 1
-    groups = max(2, math.ceil(math.log(count / bonus, _LARGE_TILE / _RUN) - 1e-9))
-    logs = np.log([1, *sizes]).cumsum()
-    share = math.log(count / bonus) / groups
-    return [0, *(int(np.abs(logs - share * g).argmin()) for g in range(1, groups)), len(sizes)]
-
-
-class Layout:
-    """How a state over variables of these sizes is stored and tiled.
-
-    A mirrored state is one of bits that is the same with every bit flipped. Only its first half
-    is stored, and the first group, which holds the slowest bit, reads that half from both ends.
-    """
-
-    def __init__(self, sizes: tuple[int, ...], mirrored: bool) -> None:
-        self.sizes, self.mirrored = sizes, mirrored
-        self.count = math.prod(sizes)
-        self.stored = self.count >> mirrored
-        self.chunks = threads.chunks(self.stored)
-        # Where each variable's matrix starts in a layer's row of matrices.
-        self.offsets = [0, *accumulate(size * size for size in sizes)]
-        self.variables = np.array([sizes, self.offsets[:-1]], dtype=np.int64).T.copy()
-        self.transposed = np.concatenate(
-            [start + np.arange(k * k).reshape(k, k).T.ravel() for k, start in self.variables]
-        )
-        self.bits = np.equal(sizes, 2)
-        side = np.sign(np.arange(self.offsets[-1]) - self.transposed)
-        self._dual_weights = np.array([0.5, 1j, 1.0])[side]
-        groups = []
-        for first, last in pairwise(_cut(sizes)):
-            rows, inner = math.prod(sizes[first:last]), math.prod(sizes[last:])
-            outer = self.count // rows // inner
-            blocks, columns = (1, outer) if inner == 1 else (outer, inner)
-            folded = mirrored and first == 0
-            if mirrored:
-                blocks, columns = (1, columns // 2) if blocks == 1 else (blocks // 2, columns)
-            least = _RUN if inner > 1 and self.count > 2**16 else LANES
-            width = max(least, _SMALL_TILE // rows // LANES * LANES)
-            groups.append((first, last, rows, inner, blocks, columns, width, folded))
-        self.groups = np.array(groups, dtype=np.int64)
-        # The odd margin keeps the planes of a tile out of each other's cache sets.
-        self.pitch = max((g[2] + LANES) * g[6] for g in groups) // 512 * 512 + 512 + 13 * LANES
-
-    def duals(self, overlaps: np.ndarray) -> np.ndarray:
-        """Rows of overlaps, as matrices D with Im⟨λ|G|ψ⟩ = Re Σ G[a, b]·D[a, b] for Hermitian G."""
-        return overlaps * self._dual_weights
-
-
-def may_mirror(sizes: tuple[int, ...]) -> bool:
-    """Whether a symmetric state of these sizes has halves that are whole vectors."""
-    return len(sizes) >= 8 and set(sizes) == {2}
-
-
-layout = lru_cache(maxsize=256)(Layout)
 Pass = tuple[int | None, np.ndarray]
 
 
@@ -124,6 +59,37 @@ def plan(groups: int, depth: int, backward: bool = False, weights: bool = False)
 def joined_plan(groups: int, depth: int, backward: bool, skip: int) -> np.ndarray:
     """All passes but the first `skip`, as one list of instructions."""
     return np.concatenate([steps for _, steps in plan(groups, depth, backward)[skip:]])
+
+
+@inlined
+def _copy(
+    plane: Any, array: Any, shape: Any, start: int, folded: int, scale: float, outward: bool
+) -> None:
+    """Copy one plane of a tile in from a flat array, or out to it."""
+    rows, inner, columns, width = shape
+    if inner == 1:
+        kernels.copy_rows(plane, at(array, start), rows, columns, width, scale, outward)
+    else:
+        part = rows >> folded
+        for half in range(folded + 1):
+            sign = 1 - 2 * half
+            source = at(array, part * inner - 1 - start if half else start)
+            target = at(plane, half * part * width)
+            kernels.copy_columns(
+                target, source, part, sign * inner, columns, width, sign, scale, outward
+            )
+
+
+@inlined
+def _x_rotations(matrix: Any, x_only: Any, layer: int, first: int, last: int, tans: Any) -> Any:
+    """How many bits from `last` back can turn at once, and their cosines' product. Fills `tans`."""
+    bits, cosines = 0, 1.0
+    while bits < min(MOST_BITS, last - first + 1) and x_only[layer, last - bits]:
+        # A bit's matrix is eight floats: cos, 0, 0, −sin, and so on. A tangent must stay finite.
+        cos = matrix[-8 * bits] if abs(matrix[-8 * bits]) > 1e-15 else 1e-15
+        tans[bits] = -matrix[3 - 8 * bits] / cos
+        bits, cosines = bits + 1, cosines * cos
+    return bits, cosines
 
 
 @compiled
@@ -184,18 +150,9 @@ def run(
                             array = at(psi, 0) if number < 2 else at(back, 0)
                             array, scale = at(array, number % 2 * psi.shape[1]), owed
                         plane = at(tile, number * pitch)
-                        if inner == 1:
-                            source = at(array, start)
-                            kernels.copy_rows(plane, source, rows, columns, width, scale, out)
-                            continue
-                        part = rows >> folded
-                        for half in range(folded + 1):
-                            sign = 1 - 2 * half
-                            source = at(array, part * inner - 1 - start if half else start)
-                            target = at(plane, half * part * width)
-                            kernels.copy_columns(
-                                target, source, part, sign * inner, columns, width, sign, scale, out
-                            )
+                        _copy(
+                            plane, array, (rows, inner, columns, width), start, folded, scale, out
+                        )
                     elif code == FILL:
                         kernels.fill(tile, pitch, length, 1 / math.sqrt(count))
                     elif code == OBSERVE:
@@ -209,17 +166,8 @@ def run(
                         variable, stride = last - 1, width
                         while variable >= first:
                             levels, offset = variables[variable, 0], variables[variable, 1]
-                            bits = 0
-                            while bits < min(MOST_BITS, variable - first + 1):
-                                if not x_only[number, variable - bits]:
-                                    break
-                                if code == MIX:
-                                    cos = matrices[number, offset - 4 * bits].real
-                                    cos = cos if abs(cos) > 1e-17 else 1e-17
-                                    sin = -matrices[number, offset - 4 * bits + 1].imag
-                                    spare[bits] = sin / cos
-                                    owed *= cos
-                                bits += 1
+                            matrix = at(matrices, 2 * (number * matrices.shape[1] + offset))
+                            bits, cos = _x_rotations(matrix, x_only, number, first, variable, spare)
                             if code == OVERLAP and bits:
                                 total = at(totals, offset + 1)
                                 kernels.overlap_bits(tile, pitch, length, stride, bits, total)
@@ -227,7 +175,7 @@ def run(
                                 total = at(totals, offset)
                                 kernels.overlap(tile, pitch, length, stride, levels, total)
                             else:
-                                matrix = at(matrices, 2 * (number * matrices.shape[1] + offset))
+                                owed *= cos
                                 for state in range(states):
                                     one = at(tile, 2 * state * pitch)
                                     if bits:
@@ -239,3 +187,5 @@ def run(
                             stride *= 1 << bits if bits else levels
                             variable -= max(bits, 1)
             chunk = 1 if chunks == 1 else take_ticket(counter)
+    # numba frees an array after its last mention, whatever still points into it.
+    scratch[0] = 0.0

@@ -33,6 +33,9 @@ def compiled(function: Callable[..., Any]) -> Any:
     return numba.njit(fastmath={"reassoc", "contract", "nsz"}, **options)(function)
 
 
+inlined = numba.njit(inline="always")
+
+
 class Value:
     """An integer, a float or a vector of floats in the code being written."""
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from qnn.simulator import passes, threads
+from qnn.simulator.layout import Layout
 from qnn.simulator.memory import require_memory
 from qnn.simulator.simd import LANES, compiled, take_ticket
 
@@ -51,7 +52,7 @@ class Amplitudes:
 
     def __init__(
         self,
-        layout: passes.Layout,
+        layout: Layout,
         table: np.ndarray,
         gammas: np.ndarray,
         matrices: np.ndarray,

@@ -1,6 +1,6 @@
 """Circuits for the device's tests, and their comparison with default.qubit."""
 
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import autograd
 import networkx as nx
@@ -16,7 +16,7 @@ def w_state(wires):
 
 def w_ladder(wires):
     qml.X(wires[0])
-    for left, (a, b) in enumerate(zip(wires, wires[1:], strict=False)):
+    for left, (a, b) in enumerate(pairwise(wires)):
         qml.CRY(2 * np.arccos((len(wires) - left) ** -0.5), [a, b])
         qml.CNOT([b, a])
 
