@@ -38,8 +38,8 @@ class Block(NamedTuple):
     generators: list[np.ndarray]
 
 
-def _check(basis: Basis | set[int], most: int) -> None:
-    if len(basis) > most:
+def _check(states: int, most: int) -> None:
+    if states > most:
         raise Unfit(f"gates that are not diagonal join wires with over {MOST_LEVELS} basis states")
 
 
@@ -53,10 +53,10 @@ def _restricted(
     for column, state in enumerate(basis):
         local = gathered(state, wires)
         rows = np.flatnonzero((np.abs(parts[:, :, local]) > NEGLIGIBLE).any(axis=0))
-        _check(tuple(rows), 4 * MOST_LEVELS)
+        _check(len(rows), 4 * MOST_LEVELS)
         links += [(state & others | mask(wires, row), column, row, local) for row in rows.tolist()]
     reached = {state: row for row, state in enumerate(sorted({link[0] for link in links}))}
-    _check(set(reached), 16 * MOST_LEVELS)
+    _check(len(reached), 16 * MOST_LEVELS)
     restricted = np.zeros((len(parts), len(reached), len(basis)), dtype=complex)
     for state, column, row, local in links:
         restricted[:, reached[state], column] = parts[:, row, local]
@@ -80,7 +80,7 @@ def _apply(
         if gone.any():
             basis = tuple(state for state, lost in zip(basis, gone, strict=True) if not lost)
             columns = columns[~gone]
-        _check(basis, 2 * MOST_LEVELS)
+        _check(len(basis), 2 * MOST_LEVELS)
     return basis, columns, np.array(generators[::-1], complex).reshape(-1, columns.shape[1] ** 2)
 
 
@@ -118,7 +118,7 @@ def solve(layers: tuple[tuple[Turn, ...], ...]) -> Block:
     basis: Basis = ()
     reached = set(start)
     while len(reached) > len(basis):
-        _check(reached, MOST_LEVELS)
+        _check(len(reached), MOST_LEVELS)
         basis = tuple(sorted(reached))
         for turns in layers[1:]:
             reached.update(_apply(turns, basis, True)[0])

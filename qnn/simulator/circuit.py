@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from qnn.simulator import blocks
-from qnn.simulator.gates import NEGLIGIBLE, Gate, Phases, Unfit, gathered, mask
+from qnn.simulator.gates import NEGLIGIBLE, Phases, Step, Unfit, gathered, mask
 from qnn.simulator.layers import find_blocks, find_layers, without_parity_networks
 from qnn.simulator.layout import layout_of, may_mirror
 from qnn.simulator.memory import require_memory
@@ -29,7 +29,7 @@ class Circuit:
 
     def __init__(
         self,
-        steps: Sequence[Gate | Phases],
+        steps: Sequence[Step],
         n_wires: int,
         wanted: Collection[int],
         observables: Sequence[Phases],

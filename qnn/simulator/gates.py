@@ -51,6 +51,9 @@ class Phases(NamedTuple):
     slot: int = 0
 
 
+Step = Gate | Phases
+
+
 def mask(wires: tuple[int, ...], picked: int = -1) -> int:
     """The mask of those wires that are set in `picked`, whose highest bit is the first wire."""
     return sum(1 << wire for place, wire in enumerate(reversed(wires)) if picked >> place & 1)

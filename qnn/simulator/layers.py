@@ -4,9 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from qnn.simulator.gates import CNOT, MOST_WIRES, Gate, Phases, as_gate
-
-Step = Gate | Phases
+from qnn.simulator.gates import CNOT, MOST_WIRES, Gate, Phases, Step, as_gate
 
 
 def _parity_network(steps: Sequence[Step], start: int) -> tuple[list[Step], int] | None:

@@ -10,9 +10,8 @@ import pennylane as qml
 
 from qnn.simulator import gates
 from qnn.simulator.autodiff import is_traced, to_numpy
-from qnn.simulator.gates import MOST_WIRES, Gate, Kind, Phases, Unfit
+from qnn.simulator.gates import MOST_WIRES, Gate, Kind, Phases, Step, Unfit
 
-Step = Gate | Phases
 _ROTATIONS = {
     *(qml.RX, qml.RY, qml.RZ, qml.PhaseShift, qml.U1),
     *(qml.IsingXX, qml.IsingYY, qml.IsingZZ, qml.IsingXY),
@@ -70,7 +69,7 @@ class Reader:
         self.values: list[Any] = [1.0]
         self.operations: list[tuple[Any, int]] = []
         self._slots: dict[int, int] = {}
-        self._sentences: dict[int, tuple[Any, list[Step]]] = {}
+        self._sentences: dict[Hashable, tuple[Any, list[Step]]] = {}
 
     def _slot(self, value: Any) -> int:
         slot = self._slots.setdefault(id(value), len(self.values))
@@ -152,17 +151,17 @@ class Reader:
         if sentence is None:
             return 0 if self._read_fixed(operation) else None
         repeats = settings["n"] if trotter else 1
-        key = hash((id(sentence), trotter, repeats))
+        key = id(sentence), trotter, repeats
         if key not in self._sentences:
             if any(map(is_traced, sentence.values())):
                 return None
             # A Trotter step leaves out the identity, and with it a global phase.
-            terms = {word: w / repeats for word, w in sentence.items() if word or not trotter}
+            weighted = zip(sentence, real_weights(sentence), strict=True)
+            terms = {word: w / repeats for word, w in weighted if word or not trotter}
             if whole := self.z_sum(terms):
                 steps: list[Step] = [whole]
             elif trotter or all(a.commutes_with(b) for a, b in combinations(terms, 2)):
-                weighted = zip(terms, real_weights(terms), strict=True)
-                steps = [self._pauli_step(word, weight, 0) for word, weight in weighted]
+                steps = [self._pauli_step(word, weight, 0) for word, weight in terms.items()]
             else:
                 return 0 if self._read_fixed(operation) else None
             # Holding the sentence keeps its id from being reused.

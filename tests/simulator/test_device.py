@@ -67,6 +67,13 @@ def test_jax(measure, compile):
     assert ours.device.last_route.fast
 
 
+def test_jax_constants_stay_constant_under_jit():
+    cost = qml.Hamiltonian(jax.numpy.array(COST.coeffs), COST.ops)
+    ours, _ = qnodes(qaoa([[0, 1, 2], [3]], cost), lambda: qml.expval(cost))
+    assert_close(jax.jit(ours)(ANGLES), qnodes(GATES, MEASURES["energy"])[1](ANGLES))
+    assert ours.device.last_route.fast
+
+
 def test_jax_in_single_precision():
     ours, theirs = qnodes(GATES, MEASURES["energy"])
     with jax.enable_x64(False):
