@@ -41,23 +41,21 @@ def like(values: Any, other: Any) -> Any:
 
 
 def floating(values: Any) -> Any:
-    """`values` as an array of floats, in their own framework and precision."""
-    if (
-        isinstance(getval(values), np.ndarray)
-        and values.dtype.kind == "f"
-        and (type(values) is np.ndarray or isbox(values))
-    ):
-        return values
+    """`values` as an array of floats, in their own framework and at least single precision."""
     if isinstance(values, list | tuple) and values and qml.math.get_interface(*values) != "numpy":
         values = qml.math.stack([floating(each) for each in values])
-    if interface(values) not in ("autograd", "torch", "jax"):
+    framework = interface(values)
+    if framework not in ("autograd", "torch", "jax"):
         values = np.asarray(values)
-    name = values.dtype.type.__name__ if hasattr(values.dtype, "type") else str(values.dtype)
+    # Spelling a NumPy dtype out is slow.
+    if framework != "torch" and values.dtype in (np.float64, np.float32):
+        return values
+    name = str(values.dtype)
     if "complex" in name:
         raise ValueError(f"Expected real numbers; got {name}.")
-    if "float" in name:
-        return values
-    return values * 1.0 if interface(values) == "torch" else values.astype(float)
+    if framework == "torch":
+        return values if name == "torch.float64" else values.float()
+    return values.astype(np.float32 if "float16" in name else float)
 
 
 def common(first: Any, second: Any) -> tuple[Any, Any]:

@@ -138,7 +138,7 @@ class RUSLayer(torch.nn.Module):
         with torch.no_grad():
             # Centred rows ignore the inputs' common mean, which is 1/2 after another layer.
             if self.in_features > 2:
-                self.weight -= self.weight.mean(1, keepdim=True)
+                self.weight.sub_(self.weight.mean(1, keepdim=True))
             self.bias.fill_(math.pi / 4)
 
     @classmethod
@@ -148,12 +148,12 @@ class RUSLayer(torch.nn.Module):
         The two agree in value and slope at z = 0. The activation is periodic, so they part
         beyond |z| = π·2^order: raise the order if the logits are larger.
         """
-        where = {"device": linear.weight.device, "dtype": linear.weight.dtype}
+        where: dict[str, Any] = {"device": linear.weight.device, "dtype": linear.weight.dtype}
         layer = cls(linear.in_features, linear.out_features, order, **where | options)
         with torch.no_grad():
             layer.weight.copy_(linear.weight * _angle_per_logit(order))
             if linear.bias is not None:
-                layer.bias += linear.bias * _angle_per_logit(order)
+                layer.bias.add_(linear.bias * _angle_per_logit(order))
         return layer
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:

@@ -2,9 +2,9 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import count
-from numbers import Integral
 from typing import Any
 
+import numpy as np
 import pennylane as qml
 from pennylane.measurements import CountsMP, MeasurementProcess
 from pennylane.ops import Conditional, MeasurementValue, MidMeasure
@@ -65,8 +65,8 @@ class Deferral:
         measurements = [_with_wires(each, everywhere) for each in tape.measurements]
         self._used = set(tape.wires).union(*(each.wires for each in measurements))
         self._spare = [wire for wire in everywhere if wire not in self._used]
-        numbers = (wire for wire in everywhere if isinstance(wire, Integral))
-        self._beyond = count(max(map(int, numbers), default=-1) + 1)
+        numbers = (int(wire) for wire in everywhere if isinstance(wire, int | np.integer))
+        self._beyond = count(max(numbers, default=-1) + 1)
 
         for op in tape.operations:
             self._add(op)

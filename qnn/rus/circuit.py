@@ -42,7 +42,8 @@ def rus_neuron(
     Aspuru-Guzik, arXiv:1711.11240).
 
     Put `qnn.defer_postselection` on the QNode. Without it the neuron runs only on
-    `default.qubit`, and raises unless the gradient is backprop or nothing is trainable.
+    `default.qubit` and `qnn.simulator`, and raises unless the gradient is backprop or nothing is
+    trainable.
 
     Args:
         weights: One for each input wire, of shape (n,), or (batch, n) to broadcast.

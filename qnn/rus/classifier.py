@@ -30,7 +30,7 @@ class RUSClassifier(ClassifierMixin, BaseEstimator):
 
     Args:
         hidden: Neurons in each hidden layer. `()` is the single neuron; "auto" is one layer
-            of 8, or of 10 from four classes on.
+            of 8, of 10 from four classes on, or of 3 if the network is one circuit.
         order: See `Network`, as for `tries`, `encoding`, `device`, `shots`, `coherent` and
             `diff_method`.
         random_state: Seeds the starting weights, the batches and the shots.
@@ -134,7 +134,8 @@ class RUSClassifier(ClassifierMixin, BaseEstimator):
         seen = np.vstack([X.min(0), X.max(0), *([self.bounds_] if warm else [])])
         reach = MAX_DEVIATIONS * new.scale_
         new.bounds_ = np.clip([seen.min(0), seen.max(0)], new.mean_ - reach, new.mean_ + reach)
-        new.layers_ = new._sizes()
+        if not (warm and isinstance(self.hidden, str) and self.hidden == "auto"):
+            new.layers_ = new._sizes()
         if warm and new.layers_ != self.layers_:
             raise ValueError(
                 f"warm_start needs the fitted sizes {self.layers_}; got {new.layers_}."
@@ -147,8 +148,7 @@ class RUSClassifier(ClassifierMixin, BaseEstimator):
         new.loss_curve_ = list(self.loss_curve_) if warm else []
         new.validation_curve_, new.n_iter_, new.n_steps_ = [], 0, 0
         parts = training.split(new, data)
-        vars(self).clear()
-        vars(self).update(vars(new))
+        self.__dict__ = new.__dict__
         training.run(self, net, *parts)
         return self
 
@@ -207,7 +207,9 @@ class RUSClassifier(ClassifierMixin, BaseEstimator):
         n_classes = len(self.classes_)
         hidden: Any = [self.hidden] if isinstance(self.hidden, Integral) else self.hidden
         if isinstance(hidden, str) and hidden == "auto":
-            hidden = [8 if n_classes < 4 else 10]
+            # In one circuit every neuron halves the surviving shots.
+            coherent = self.encoding == "basis" if self.coherent is None else self.coherent
+            hidden = [3 if coherent else 8 if n_classes < 4 else 10]
         elif np.ndim(hidden) != 1:
             raise ValueError(f"hidden must be 'auto' or a sequence of widths; got {hidden!r}.")
         widths = [_checks.integer("Each width in hidden", width) for width in hidden]

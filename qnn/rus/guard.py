@@ -68,7 +68,7 @@ def postselector() -> Callable[[Hashable], Any]:
     qnode, direct = _running_qnode()
     if qnode is None or defer_postselection in qnode.compile_pipeline:
         return lambda wire: qml.measure(wire, postselect=0)
-    if not isinstance(qnode.device, qml.devices.DefaultQubit) or any(
+    if qnode.device.name not in ("default.qubit", "qnn.simulator") or any(
         each.is_final_transform for each in qnode.compile_pipeline
     ):
         _refuse()

@@ -56,8 +56,9 @@ def test_retries_have_exact_shift_gradients(device):
 
 
 @pytest.mark.parametrize("method", ["best", "backprop"])
-def test_backprop_needs_no_transform(method):
-    node = qml.QNode(neuron, qml.device("default.qubit"), diff_method=method)
+@pytest.mark.parametrize("device", ["default.qubit", "qnn.simulator"])
+def test_backprop_needs_no_transform(method, device):
+    node = qml.QNode(neuron, qml.device(device), diff_method=method)
     assert qml.grad(node)(ANGLE) == pytest.approx(SLOPE, abs=1e-10)
 
 
@@ -84,7 +85,8 @@ UNSAFE = [
       ("parameter-shift", "hadamard", "adjoint", "finite-diff", "spsa")),
     (neuron, "default.qubit", {"shots": 100}),
     (neuron, "lightning.qubit", {}),
-    (neuron, "qnn.simulator", {}),
+    (neuron, "qnn.simulator", {"diff_method": "adjoint"}),
+    (lambda angle: neuron(angle, measure=sparse), "qnn.simulator", {}),
     (gate_comes_last, "default.qubit", {"diff_method": "parameter-shift"}),
     (lambda angle: neuron(angle, measure=sparse), "default.qubit", {}),
     (qml.defer_measurements(neuron), "default.qubit", {"diff_method": "parameter-shift"}),

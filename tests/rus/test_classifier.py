@@ -136,6 +136,11 @@ def test_a_model_trained_exactly_survives_shots(order):
     assert model.set_params(shots=1024).score(X, Y) > 0.95
 
 
+def test_bits_with_shots_work_by_default():
+    x, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+    assert RUSClassifier(encoding="basis", shots=1024, random_state=0).fit(x, y).score(x, y) == 1
+
+
 def test_far_values_do_not_wrap_round():
     x = np.linspace(-1, 1, 40)[:, None]
     far = np.linspace(1, 100, 200)[:, None]

@@ -1,0 +1,123 @@
+"""How time and memory grow with ten times the input, and what a new process costs."""
+
+import math
+import subprocess
+import sys
+import tracemalloc
+
+import numpy as np
+import pennylane as qml
+from sklearn.datasets import make_classification
+
+import qnn
+from benchmarks.harness import Figure, timed
+
+
+def gradient(sizes, **options):
+    def work(rows):
+        net = qnn.Network(sizes, seed=0, **options)
+        params, x = net.init(0), np.random.default_rng(0).integers(0, 2, (rows, sizes[0]))
+        return lambda: qml.grad(lambda p: net(p, x).sum())(params)
+
+    return work
+
+
+def prediction(rows):
+    X, y = make_classification(rows, 20, n_informative=8, n_classes=3, random_state=0)
+    model = qnn.RUSClassifier(max_iter=1, random_state=0).fit(X[:500], y[:500])
+    return lambda: model.predict(X)
+
+
+def many_features(features):
+    X, y = make_classification(500, features, random_state=0)
+    return lambda: qnn.RUSClassifier(max_iter=10, random_state=0).fit(X, y)
+
+
+def superposition(rows):
+    net = qnn.Network([6, 2, 1], encoding="basis", device="default.qubit")
+    params, x = net.init(0), np.random.default_rng(0).integers(0, 2, (rows, 6))
+    return lambda: qml.grad(lambda p: net.agreement(p, x, x[:, 0])[0])(params)
+
+
+def recall(probes):
+    rng = np.random.default_rng(0)
+    memory = qnn.Hopfield(rng.integers(0, 2, (7, 64)))
+    noisy = memory.patterns[rng.integers(7, size=probes)] ^ (rng.random((probes, 64)) < 0.2)
+    return lambda: memory.recall(noisy)
+
+
+def qaoa_shots(shots):
+    problem = qnn.Problem.from_qubo(np.random.default_rng(0).normal(size=(14, 14)))
+    return lambda: qnn.QAOA(problem, 3, shots=shots, seed=0).solve(max_steps=0)
+
+
+# The work, what grows, and the usual size.
+CASES = [
+    ("RUSClassifier.predict", "rows", 100_000, prediction),
+    ("RUSClassifier.fit, 10 epochs", "features", 200, many_features),
+    ("Gradient of 8-8-8-8-2", "rows", 10_000, gradient([8, 8, 8, 8, 2])),
+    ("Gradient of 8-6-1, 1,024 shots", "rows", 2000, gradient([8, 6, 1], shots=1024)),
+    ("Gradient of 8-6-1, order 2, 3 tries", "rows", 2000, gradient([8, 6, 1], order=2, tries=3)),
+    (
+        "Gradient of 8-6-1, order 8, unending tries",
+        "rows",
+        2000,
+        gradient([8, 6, 1], order=8, tries=math.inf, diff_method="backprop"),
+    ),
+    (
+        "Gradient of 4-3-1 as one circuit, 1,024 shots",
+        "rows",
+        500,
+        gradient([4, 3, 1], encoding="basis", shots=1024),
+    ),
+    (
+        "Gradient of 8-6-1 on default.qubit",
+        "rows",
+        2000,
+        gradient([8, 6, 1], device="default.qubit"),
+    ),
+    (
+        "Gradient of 8-6-1 on lightning.qubit",
+        "rows",
+        10,
+        gradient([8, 6, 1], device="lightning.qubit"),
+    ),
+    (
+        "Gradient of 2-2-1 as one circuit on default.qubit",
+        "rows",
+        30,
+        gradient([2, 2, 1], encoding="basis", device="default.qubit"),
+    ),
+    ("Gradient of 6-2-1 in superposition on default.qubit", "rows", 100, superposition),
+    ("Hopfield.recall, 64 bits", "probes", 1000, recall),
+    ("QAOA sampling, 14 bits", "shots", 100_000, qaoa_shots),
+]
+COMMANDS = [
+    (["--help"], 0.5),
+    (["classify", "iris"], None),
+    (["classify", "iris", "--device", "default.qubit"], 60),
+    (["cluster", "iris", "-k", "3"], None),
+    (["regress", "diabetes"], None),
+]
+
+
+def peak_mib(work):
+    tracemalloc.start()
+    work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 2**20
+
+
+def run(quick):
+    for name, grows, size, make in CASES:
+        size = max(size // 100, 4) if quick else size
+        usual, large = make(size), make(10 * size)
+        before, after = (timed(work, 0 if quick else 0.5).median for work in (usual, large))
+        case, peer = f"{name}, {10 * size:,} {grows}", f"{size:,} {grows}"
+        yield Figure(f"{case}: time", 1e3 * after, "ms", peer, 1e3 * before, at_most=15e3 * before)
+        yield Figure(f"{case}: peak allocation", peak_mib(large), "MiB", peer, peak_mib(usual))
+    for arguments, limit in COMMANDS[: 1 if quick else None]:
+        command = [sys.executable, "-m", "qnn", *arguments]
+        seconds = timed(lambda c=command: subprocess.run(c, check=True, capture_output=True)).median
+        yield Figure(f"`qnn {' '.join(arguments)}` in a new process", seconds, "s", at_most=limit)

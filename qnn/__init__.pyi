@@ -1,0 +1,23 @@
+# The public names. `__init__.py` reads this list, and imports each on first use.
+from . import plot as plot
+from . import torch as torch
+from ._training import Step as Step
+from .devices.ibm import IBMDevice as IBMDevice
+from .devices.ibm import JobError as JobError
+from .devices.ibm import dry_run as dry_run
+from .devices.postselection import defer_postselection as defer_postselection
+from .errors import NoSurvivorsError as NoSurvivorsError
+from .errors import TooLargeError as TooLargeError
+from .qaoa.clustering import QAOAClustering as QAOAClustering
+from .qaoa.problem import Problem as Problem
+from .qaoa.regression import QAOARegressor as QAOARegressor
+from .qaoa.solver import QAOA as QAOA
+from .rus.circuit import rus_neuron as rus_neuron
+from .rus.classifier import RUSClassifier as RUSClassifier
+from .rus.closed_form import activation as activation
+from .rus.hopfield import Hopfield as Hopfield
+from .rus.network import Network as Network
+from .storage import Checkpoint as Checkpoint
+from .storage import load as load
+from .storage import save as save
+from .storage.preparation import Preparation as Preparation
