@@ -169,10 +169,11 @@ class RUSClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Class probabilities, of shape (rows, classes)."""
         check_is_fitted(self)
-        rows = self._scaled(validate_data(self, X, reset=False, dtype=float))
+        X = validate_data(self, X, reset=False, dtype=float)
         net = self._network(self.random_state)
-        step = PREDICTION_ROWS if net.neuron.executor.builtin else len(rows)
-        parts = [net(self.params_, rows[at : at + step]) for at in range(0, len(rows), step)]
+        step = PREDICTION_ROWS if net.neuron.executor.builtin else len(X)
+        starts = range(0, len(X), step)
+        parts = [net(self.params_, self._scaled(X[at : at + step])) for at in starts]
         return training.class_probabilities(np.concatenate(parts))
 
     def predict(self, X: Any) -> np.ndarray:
