@@ -8,7 +8,7 @@ import time
 import tracemalloc
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, count
 from typing import Any
 
 import networkx as nx
@@ -71,14 +71,19 @@ class Script:
     def qnode(self, device: str, **options: Any) -> Any:
         return qml.QNode(self.circuit, qml.device(device, wires=self.wires), **options)
 
+    def drifting(self) -> Iterator[np.ndarray]:
+        """New angles for every call, as in training, so that nothing is answered from a cache."""
+        return (self.angles + 1e-4 * call for call in count())
+
     def energy(self, device: str = "qnn.simulator") -> Callable[[], Any]:
         qnode = self.qnode(device, **({"diff_method": None} if device == LIGHTNING else {}))
-        return lambda: qnode(self.angles)
+        angles = self.drifting()
+        return lambda: qnode(next(angles))
 
     def gradient(self, device: str = "qnn.simulator") -> Callable[[], Any]:
         qnode = self.qnode(device, **({"diff_method": "adjoint"} if device == LIGHTNING else {}))
-        gradient, angles = qml.grad(qnode), qml.numpy.array(self.angles)
-        return lambda: (gradient(angles), gradient.forward)
+        gradient, angles = qml.grad(qnode), map(qml.numpy.array, self.drifting())
+        return lambda: (gradient(next(angles)), gradient.forward)
 
 
 def clusters(graph: nx.Graph, k: int, name: str) -> Script:
@@ -237,7 +242,7 @@ def run(quick: bool) -> Iterator[Race | Figure]:
         yield against_lightning(script, "gradient", 25)
     yield from (table_share(k, n) for k, n in [(2, 12), (2, 21), (3, 13), (4, 10), (5, 9)])
     yield from (small_problem(k, n) for k, n in [(2, 10), (2, 13), (3, 8)])
-    yield busy_core(max_cut(20))
+    yield from map(busy_core, (max_cut(18), max_cut(20)))
     yield from large_gradient(qubo(22))
     if quick:
         return

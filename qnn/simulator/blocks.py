@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qnn.simulator.gates import NEGLIGIBLE, Kind, Unfit, gathered, mask
+from qnn.simulator.gates import MOST_LEVELS, NEGLIGIBLE, Kind, Unfit, gathered, mask
 
-MOST_LEVELS = 64
 Basis = tuple[int, ...]
 # A gate's kind, its wires within the block, its angle, and whether its derivative is wanted.
 Turn = tuple[Kind, tuple[int, ...], float, bool]
@@ -23,7 +22,6 @@ class Block(NamedTuple):
 
     Attributes:
         basis: The basis state of each level.
-        norm: The norm of the prepared state, which PennyLane does not require to be 1.
         uniform: Whether the prepared state is the uniform one, with no derivative wanted.
         matrices: Shape (layers, k²). The first turns the uniform state into the prepared one.
         x_only: Which layers are rotations of a bit about X, derivatives included.
@@ -31,7 +29,6 @@ class Block(NamedTuple):
     """
 
     basis: Basis
-    norm: float
     uniform: bool
     matrices: np.ndarray
     x_only: list[bool]
@@ -113,8 +110,6 @@ def _is_x_rotation(matrix: np.ndarray, generators: np.ndarray) -> bool:
 def solve(layers: tuple[tuple[Turn, ...], ...]) -> Block:
     """The block whose first layer prepares its state from zeros, and whose others mix it."""
     start, state, _ = _apply(layers[0], (0,), False)
-    if not start:
-        raise Unfit("a prepared state is zero")
     basis: Basis = ()
     reached = set(start)
     while len(reached) > len(basis):
@@ -125,8 +120,7 @@ def solve(layers: tuple[tuple[Turn, ...], ...]) -> Block:
             if len(reached) > len(basis):
                 break
 
-    norm = float(np.linalg.norm(state))
-    state = _embedded(start, state, basis)[:, 0] / norm
+    state = _embedded(start, state, basis)[:, 0]
     # Only the gates from the first wanted one onward need undoing.
     first = next((i for i, turn in enumerate(layers[0]) if turn[3]), len(layers[0]))
     matrices = [_from_uniform(state).ravel()]
@@ -137,4 +131,4 @@ def solve(layers: tuple[tuple[Turn, ...], ...]) -> Block:
         generators.append(wanted)
     uniform = first == len(layers[0]) and np.abs(state - len(state) ** -0.5).max() < NEGLIGIBLE
     x_only = [_is_x_rotation(*layer) for layer in zip(matrices, generators, strict=True)]
-    return Block(basis, norm, bool(uniform), np.array(matrices), x_only, generators)
+    return Block(basis, bool(uniform), np.array(matrices), x_only, generators)

@@ -1,6 +1,5 @@
 """A circuit as blocks and layers, and its run on the engine for one set of angles."""
 
-import math
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -85,7 +84,6 @@ class Run:
     def __init__(self, circuit: Circuit, values: np.ndarray, bytes_each: int) -> None:
         self.circuit, self.values = circuit, values
         self._variables = variables = circuit.variables(values)
-        self.weight = math.prod(variable.norm**2 for variable in variables)
         self.bases = tuple(
             tuple(mask(block, state) for state in variable.basis)
             for block, variable in zip(circuit.blocks, variables, strict=True)
@@ -184,4 +182,4 @@ class Run:
                 turned = [g for g in gates.get(index, ()) if g.slot in circuit.wanted]
                 for gate, slope in zip(turned, (generators @ dual).real.tolist(), strict=True):
                     gradient[gate.slot] += gate.factor * slope
-        return 2 * self.weight * gradient
+        return 2 * gradient

@@ -1,6 +1,6 @@
 """The `qnn.simulator` device: the QAOA engine where a circuit fits it, and else `default.qubit`."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -89,27 +89,25 @@ class SimulatorDevice(Device):
         except Unfit as reason:
             return Route(False, reason=str(reason))
 
-    def _labels(self, tape: QuantumScript) -> Sequence[Hashable]:
-        """The wires to simulate, in the order that `default.qubit` gives "all wires"."""
+    def _recognise(self, tape: QuantumScript, config: ExecutionConfig | None = None) -> Job:
+        job = partial(Job, tape, run_general=partial(self._run_general, config=config))
         labels = tape.wires.labels
         measures_all = any(m.obs is None and not m.wires for m in tape.measurements)
         if self.wires:
             if not set(labels) <= set(self.wires):
                 raise Unfit("the circuit has wires that the device lacks")
-            return [label for label in self.wires if measures_all or label in labels]
+            return job([label for label in self.wires if measures_all or label in labels])
         if set(labels) == set(tape.op_wires) == set(range(len(labels))):
-            return range(len(labels))
-        if measures_all:
-            # That order is the order of appearance after decomposition.
-            tape = self._general.preprocess_transforms()([tape])[0][0]
-            if set(tape.wires) != set(labels):
-                raise Unfit("a decomposition adds or drops wires")
-            standard = tape.map_to_standard_wires() is tape
-            return range(len(labels)) if standard else tape.wires.labels
-        return labels
-
-    def _recognise(self, tape: QuantumScript, config: ExecutionConfig | None = None) -> Job:
-        return Job(tape, self._labels(tape), partial(self._run_general, config=config))
+            return job(range(len(labels)))
+        recognised = job(labels)
+        if not measures_all:
+            return recognised
+        # default.qubit orders "all wires" by their first appearance after decomposition.
+        [decomposed], _ = self._general.preprocess_transforms()([tape])
+        if set(decomposed.wires) != set(labels):
+            raise Unfit("a decomposition adds or drops wires")
+        standard = decomposed.map_to_standard_wires() is decomposed
+        return job(range(len(labels)) if standard else decomposed.wires.labels)
 
     def _leave(self, tape: QuantumScript, reason: str) -> None:
         self.last_route = Route(False, reason=reason)
@@ -158,7 +156,7 @@ class SimulatorDevice(Device):
         if config.gradient_method == "adjoint" and circuit is not None:
             # The fast path's adjoint method goes by the name of backprop; see `autodiff`.
             route = self.route(circuit)
-            if route.fast:
+            if route.fast or not self._general.supports_derivatives(config, circuit):
                 config = replace(config, gradient_method="backprop")
             else:
                 self._leave(circuit, route.reason)
@@ -174,7 +172,7 @@ class SimulatorDevice(Device):
     def supports_derivatives(
         self, execution_config: ExecutionConfig | None = None, circuit: QuantumScript | None = None
     ) -> bool:
-        if execution_config and execution_config.gradient_method in ("adjoint", "best"):
+        if execution_config and execution_config.gradient_method == "adjoint":
             return circuit is None or not circuit.shots
         return bool(self._general.supports_derivatives(execution_config, circuit))
 

@@ -13,6 +13,8 @@ from scipy.linalg import hadamard
 
 # The widest gate whose matrix is built.
 MOST_WIRES = 6
+# The most basis states that one variable may reach.
+MOST_LEVELS = 64
 # An amplitude or a matrix entry below this is rounding error.
 NEGLIGIBLE = 1e-14
 _PAULIS = {"X": [[0, 1], [1, 0]], "Y": [[0, -1j], [1j, 0]], "Z": [[1, 0], [0, -1]]}
@@ -31,6 +33,10 @@ class Kind:
 
     rates: np.ndarray
     parts: np.ndarray
+
+    @property
+    def prepares(self) -> bool:
+        return self.parts.shape[2] == 1
 
 
 class Gate(NamedTuple):

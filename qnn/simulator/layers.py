@@ -86,9 +86,11 @@ def find_layers(steps: Sequence[Step], blocks: list[tuple[int, ...]]) -> list[La
         stage = max([stages[wire] for wire in step.wires], default=0)
         if isinstance(step, Phases):
             stage |= 1
+        elif block in coupled or step.kind.prepares:
+            stage += stage % 2
         else:
             # A block that nothing couples keeps pace with the rest, so its start stays plain.
-            stage = stage + stage % 2 if block in coupled else 2 * len(layers) - 2
+            stage = 2 * len(layers) - 2
         for wire in step.wires:
             stages[wire] = stage
         if stage > 2 * len(layers) - 2:

@@ -33,6 +33,15 @@ def _fixed_form(matrix: np.ndarray) -> Kind | dict[int, float]:
     return gates.fixed(matrix)
 
 
+def _preparation(state: np.ndarray) -> Kind:
+    if np.count_nonzero(np.abs(state) > gates.NEGLIGIBLE) > gates.MOST_LEVELS:
+        raise Unfit(f"a prepared state has over {gates.MOST_LEVELS} basis states")
+    # The slack is for single precision, and for amplitudes typed as decimals.
+    if not abs((norm := np.linalg.norm(state)) - 1) < 1e-6:
+        raise Unfit("a prepared state is not normalised")
+    return gates.fixed(state[:, None] / norm)
+
+
 @cache
 def _standard_form(gate: Any) -> Kind | dict[int, float]:
     if gate in _CONSTANTS:
@@ -180,7 +189,7 @@ class Reader:
                 raise Unfit("a prepared state is differentiated, compiled, broadcast or sparse")
             if any(wire in wires for step in self.steps for wire in step.wires):
                 return False
-            self._add(gates.fixed(to_numpy(operation.data[0])[:, None]), wires, 0)
+            self._add(_preparation(to_numpy(operation.data[0]).astype(complex)), wires, 0)
             return True
         if varies or len(wires) > MOST_WIRES or not operation.has_matrix:
             return False

@@ -73,20 +73,17 @@ def _exact(run: Run, readout: Readout) -> Any:
         table, multiple, constant = _table(run, readout.observable)
         mean = state.expectation(table)
         if readout.kind is mp.ExpectationMP:
-            return run.weight * (multiple * mean + constant)
-        # ⟨O²⟩ − ⟨O⟩², arranged so that nothing large cancels. The weight is 1 for a unit state.
-        spread = state.expectation(np.square(table - mean)) * multiple**2
-        return run.weight * (spread + (1 - run.weight) * (multiple * mean + constant) ** 2)
+            return multiple * mean + constant
+        return multiple**2 * state.expectation((table - mean) ** 2)
 
     require_memory((max(readout.size, run.layout.count),), 32, "Measure fewer wires, or sample.")
     if readout.kind is mp.ProbabilityMP:
         result = state.probabilities()
-        result *= run.weight
         if _in_order(run, readout):
             return result
         return np.bincount(run.outcomes(readout.wires), result, readout.size)
     real, imaginary = state.planes[:, : run.layout.stored]
-    stored = (real + 1j * imaginary) * (run.global_phase() * run.weight**0.5)
+    stored = (real + 1j * imaginary) * run.global_phase()
     result = np.zeros(readout.size, dtype=complex)
     result[run.outcomes(readout.wires)] = (
         np.append(stored, stored[::-1]) if run.layout.mirrored else stored
@@ -101,7 +98,7 @@ def exact(run: Run, readouts: Sequence[Readout]) -> np.ndarray:
         means = run.word_sums(run.state.probabilities())
         means[0] = 1.0
     results = [
-        run.weight * (run.circuit.weights(readout.observable) @ means)
+        run.circuit.weights(readout.observable) @ means
         if means is not None and readout.observable and readout.kind is mp.ExpectationMP
         else _exact(run, readout)
         for readout in readouts
@@ -125,9 +122,8 @@ def pull_back(run: Run, readouts: Sequence[Readout], cotangent: np.ndarray) -> n
     total = np.multiply(*run.table(weights))
     for readout, part in rest:
         if readout.observable:
-            table, multiple, constant = _table(run, readout.observable)
-            mean = run.weight * (multiple * run.state.expectation(table) + constant)
-            total += part[0] * np.square(table * multiple + (constant - mean))
+            table, multiple, _ = _table(run, readout.observable)
+            total += (table - run.state.expectation(table)) ** 2 * (part[0] * multiple**2)
         else:
             each = part if _in_order(run, readout) else part[run.outcomes(readout.wires)]
             total += (each[:stored] + each[::-1][:stored]) / 2 if run.layout.mirrored else each

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -36,7 +37,11 @@ def share(work: Callable[..., None], amplitudes: int, *arguments: Any) -> None:
     """
     counter = np.zeros(1, dtype=np.int64)
     helpers = min(numba.config.NUMBA_NUM_THREADS - 1, CHUNKS, 2 * amplitudes // THREADED_FROM - 1)
-    started = [_pool().submit(work, counter, *arguments) for _ in range(helpers)]
+    started: list[Future[None]] = []
+    if helpers > 0:
+        # The pool refuses work once the main thread has ended, though others may still be running.
+        with suppress(RuntimeError):
+            started += (_pool().submit(work, counter, *arguments) for _ in range(helpers))
     work(counter, *arguments)
     for helper in started:
         if not helper.cancel():

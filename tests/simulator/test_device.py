@@ -117,6 +117,22 @@ def test_other_methods(options, fast):
     assert ours.device.route(qml.workflow.construct_tape(ours)(x)).fast == fast
 
 
+def test_adjoint_through_postselection_is_right():
+    @qml.qnode(qml.device("qnn.simulator"), diff_method="adjoint")
+    def circuit(x):
+        qml.H(0), qml.CNOT([0, 1]), qml.RX(x, 1), qml.measure(1, postselect=1)
+        return qml.expval(qml.Z(0))
+
+    assert qml.grad(circuit)(qml.numpy.array(0.512)) == pytest.approx(np.sin(0.512), abs=1e-10)
+
+
+def test_sparse_observable():
+    sparse = qml.SparseHamiltonian(COST.sparse_matrix(range(4)), range(4))
+    ours, _ = qnodes(GATES, lambda: qml.expval(sparse))
+    x = qml.numpy.array(ANGLES[:1])
+    assert_close(qml.grad(ours)(x), qml.grad(qnodes(GATES, MEASURES["energy"])[1])(x))
+
+
 def test_finite_differences():
     ours, theirs = qnodes(GATES, MEASURES["energy"], diff_method="finite-diff")
     x = qml.numpy.array(ANGLES)
@@ -302,7 +318,7 @@ def test_a_gradient_takes_at_most_48_bytes_an_amplitude():
 SKIPS = (
     "old (device )?interface",
     "only works with (backprop|parameter-shift)",
-    "analytic mode|Shots must be specified|shots=None",
+    "analytic mode|Shots must be specified|shots!?=None",
     "only works on qutrit devices",
     # QubitDensityMatrix, which needs a mixed state.
     "operation not supported on the device",

@@ -214,6 +214,21 @@ def run_script(script, **environment):
     return subprocess.run(command, env=settings, capture_output=True, text=True, check=True).stdout
 
 
+def test_a_thread_may_outlive_the_main_one():
+    script = """
+import threading, numpy as np
+from qnn.simulator import engine
+table = np.arange(2.0**18)
+def energy():
+    return engine.Ansatz((2,) * 18).run(table, np.ones((1, 2))).expectation(table)
+def later(expected):
+    threading.main_thread().join()
+    print(energy() == expected)
+threading.Thread(target=later, args=[energy()]).start()
+"""
+    assert run_script(script, NUMBA_NUM_THREADS="2").split() == ["True"]
+
+
 SCRIPT = """
 import sys, numpy as np
 from qnn.simulator import engine, passes

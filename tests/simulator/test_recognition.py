@@ -43,7 +43,7 @@ def test_layers_with_fields_and_shuffled_labels(sizes, ring):
     assert sorted(route.sizes) == sorted(max(size, 2) for size in sizes)
 
 
-@pytest.mark.parametrize("degrees", [(2,), (2, 4), (1, 2), (3, 11)])
+@pytest.mark.parametrize("degrees", [(2,), (2, 4), (1, 2), (3, 7)])
 @pytest.mark.parametrize("others", [(2,), (1, 2)])
 def test_bits_with_and_without_flip_symmetry(degrees, others):
     rng = np.random.default_rng(degrees)
@@ -144,7 +144,6 @@ def test_warm_start_with_trained_preparation():
         (lambda w: qml.BasisState(np.array([1, 1, 0]), w), 3),
         (lambda w: None, 1),
         (lambda w: qml.StatePrep(np.array([0, 0.6j, -0.48, 0, 0.64, 0, 0, 0]), w), 3),
-        (lambda w: qml.StatePrep(np.array([0, 0.5, 0.5, 0, 0.5, 0, 0, 0]), w), 3),
         (lambda w: qml.AmplitudeEmbedding(np.arange(8.0), w, normalize=True), 7),
         (lambda w: qml.MottonenStatePreparation(np.array([0, 1, 1, 0, 1, 0, 0, 0]) / 3**0.5, w), 3),
         (lambda w: (qml.H(w[0]), qml.CNOT(w[:2]), qml.Toffoli(w)), 2),
@@ -279,6 +278,20 @@ def test_state_of_a_symmetric_circuit():
     cost, _ = qml.qaoa.maxcut(nx.petersen_graph())
     ours, theirs = qnodes(qaoa([[wire] for wire in range(10)], cost), qml.state)
     assert_close(ours(ANGLES), theirs(ANGLES))
+
+
+def test_a_state_that_is_not_normalised_is_left_to_pennylane():
+    state = np.array([0, 0.5, 0.5, 0, 0.5, 0, 0, 0])
+    gates = qaoa(GROUPS, COST, prepare=lambda w: qml.StatePrep(state, w) if 0 in w else w_state(w))
+    assert_agree(gates, energy, ANGLES, fast=False)
+
+
+def test_a_variable_prepared_after_the_first_layers():
+    def gates(angles):
+        qaoa(GROUPS, COST)(angles)
+        qml.RY(angles[0, 0], 8), w_state([6, 7]), qml.IsingXY(angles[0, 1], [7, 8])
+
+    assert_agree(gates, lambda: qml.probs([0, 6, 7, 8]), ANGLES)
 
 
 def test_isolated_node():
