@@ -110,7 +110,7 @@ def _unsniffable_separator(text: str) -> str | None:
     rows = lines[len(lines) // 2 :]
     if any(re.search(r"(?<!\d),|,(?!\d)", row) for row in rows):
         return None
-    for separator in ";\t":
+    for separator in "\t;":
         if all(separator in row for row in rows):
             return separator
     return " " if all(" " in row and not re.search("[,;|\t]", row) for row in rows) else None

@@ -87,6 +87,11 @@ def test_decimal_commas_with_no_text_column(read, header):
     assert frame.to_numpy().tolist() == [[1.5, 2.25], [3.5, 4.75], [7.5, 0.5]]
 
 
+def test_semicolons_inside_the_cells_of_a_tab_separated_file(read):
+    frame, _ = read("x\ttags\n1,5\ta;b\n2,5\ta;c\n3,5\ta;b\n")
+    assert frame.to_numpy().tolist() == [[1.5, "a;b"], [2.5, "a;c"], [3.5, "a;b"]]
+
+
 def test_columns_named_by_pandas_with_numbers(read):
     frame, _ = read("0,1,kind\n" + BODY)
     assert list(frame) == ["0", "1", "kind"]
