@@ -116,7 +116,7 @@ def _fit_with_checkpoints(job: Job, pipeline: Any, X: np.ndarray, y: np.ndarray)
     model.set_params(callback=qnn.Checkpoint(path, pipeline=pipeline), progress=fresh.progress)
     try:
         (model.resume if resuming else model.fit)(X, y)
-    except (KeyboardInterrupt, RuntimeError) as error:
+    except (KeyboardInterrupt, RuntimeError, qnn.TooLargeError) as error:
         if path.exists():
             error.add_note(f"Repeat the command to resume from {path}.")
         raise
