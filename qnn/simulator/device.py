@@ -1,8 +1,10 @@
 """The `qnn.simulator` device: the QAOA engine where a circuit fits it, and else `default.qubit`."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from pennylane.measurements import ExpectationMP
 from pennylane.tape import QuantumScript
 
 from qnn import _checks
-from qnn.simulator.autodiff import is_traced
+from qnn.simulator.autodiff import is_traced, to_numpy
 from qnn.simulator.gates import Unfit
 from qnn.simulator.job import Job
 from qnn.simulator.memory import require_memory
@@ -167,7 +169,8 @@ class SimulatorDevice(Device):
         # it proves unfit. Asked by hand, the device gives the pipeline that checks any circuit.
         if execution_config is None or execution_config.gradient_method == "adjoint":
             return self._general.preprocess_transforms(execution_config)
-        return qml.CompilePipeline()
+        backprop = execution_config.gradient_method == "backprop"
+        return qml.CompilePipeline() if backprop else qml.CompilePipeline(_plain_times)
 
     def supports_derivatives(
         self, execution_config: ExecutionConfig | None = None, circuit: QuantumScript | None = None
@@ -192,6 +195,19 @@ class SimulatorDevice(Device):
         return self._general.compute_vjp(circuits, cotangents, execution_config)
 
 
+@qml.transform
+def _plain_times(tape: QuantumScript) -> tuple[Tapes, Any]:
+    """Turn each layer's angle into NumPy. PennyLane would next, by rebuilding its Hamiltonian."""
+
+    def plain(operation: Any) -> Any:
+        if type(operation) is qml.ApproxTimeEvolution and not is_traced(time := operation.data[-1]):
+            operation = copy(operation)
+            operation.data = (*operation.data[:-1], to_numpy(time))
+        return operation
+
+    return [tape.copy(operations=list(map(plain, tape.operations)))], itemgetter(0)
+
+
 def _constant_observables(tape: QuantumScript) -> tuple[QuantumScript, Any]:
     """The tape with any traced coefficients of observables moved into its postprocessing."""
     if all(type(m) is ExpectationMP and m.obs and m.obs.pauli_rep for m in tape.measurements):
@@ -199,4 +215,4 @@ def _constant_observables(tape: QuantumScript) -> tuple[QuantumScript, Any]:
         if any(map(is_traced, weights)):
             [tape], finish = qml.transforms.split_to_single_terms(tape)
             return tape, finish
-    return tape, lambda results: results[0]
+    return tape, itemgetter(0)

@@ -131,10 +131,11 @@ def pull_back(run: Run, readouts: Sequence[Readout], cotangent: np.ndarray) -> n
     return run.gradient(total)
 
 
-def _counts(bits: np.ndarray, all_outcomes: bool) -> dict[str, Any]:
+def _counts(bits: np.ndarray, times: np.ndarray, all_outcomes: bool) -> dict[str, Any]:
     width = bits.shape[1]
     texts = np.ascontiguousarray(bits + ord("0")).view(f"S{width}")[:, 0]
-    seen, counts = np.unique(texts, return_counts=True)
+    seen, which = np.unique(texts, return_inverse=True)
+    counts = np.bincount(which, times).astype(np.int64)
     if all_outcomes:
         require_memory((2**width,), 200, "Count fewer wires, or leave out all_outcomes.")
     zeros = {f"{outcome:0{width}b}": np.int64(0) for outcome in range(2**width * all_outcomes)}
@@ -145,9 +146,10 @@ def sampled(run: Run, readout: Readout, indices: np.ndarray) -> Any:
     """One measurement's result from drawn assignments."""
     kind, process = readout.kind, readout.process
     if not readout.observable:
-        samples = run.bits(indices)[:, readout.wires]
         if kind is mp.CountsMP:
-            return _counts(samples, process.all_outcomes)
+            distinct, times = np.unique(indices, return_counts=True)
+            return _counts(run.bits(distinct)[:, readout.wires], times, process.all_outcomes)
+        samples = run.bits(indices)[:, readout.wires]
         if kind is mp.ProbabilityMP:
             require_memory((readout.size,), 16, "Measure fewer wires, or use qml.counts.")
             outcomes = samples @ (1 << np.arange(samples.shape[1])[::-1])

@@ -12,8 +12,9 @@ import numpy as np
 
 from qnn.simulator import threads
 from qnn.simulator.simd import compiled, take_ticket
+from qnn.simulator.state import aligned
 
-_FAST_ENTRIES = 512
+_FAST_ENTRIES = 256
 
 
 def _signs(words: tuple[int, ...], bases: tuple[tuple[int, ...], ...]) -> np.ndarray:
@@ -48,11 +49,14 @@ class Words:
         self._inside_signs = _signs(tuple(words[i] for i in inside), bases[fast:])
         self._across = np.array([i for group in groups.values() for i in group], dtype=np.intp)
         across = tuple(words[i] for i in self._across)
+        signs = _signs(tuple(groups), bases[fast:]).T
+        fast_signs = aligned(signs.size).reshape(signs.shape)
+        fast_signs[:] = signs
         self._factors = (
             np.cumsum([0, *map(len, groups.values())], dtype=np.uint64),
             _signs(across, bases[:middle]),
             _signs(across, bases[middle:fast]),
-            _signs(tuple(groups), bases[fast:]).T.copy(),
+            fast_signs,
         )
 
     def fill(self, table: np.ndarray, weights: np.ndarray, constant: float = 0.0) -> None:

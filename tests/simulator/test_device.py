@@ -133,6 +133,15 @@ def test_sparse_observable():
     assert_close(qml.grad(ours)(x), qml.grad(qnodes(GATES, MEASURES["energy"])[1])(x))
 
 
+@pytest.mark.parametrize("array", [qml.numpy.array, torch.tensor, jax.numpy.array])
+def test_without_a_method_the_tape_is_left_as_it_was(array):
+    ours, theirs = qnodes(GATES, MEASURES["energy"])
+    tape = qml.workflow.construct_tape(ours)(array(ANGLES))
+    before = tape.get_parameters(trainable_only=False)
+    assert_close(qml.execute([tape], ours.device)[0], theirs(ANGLES))
+    assert all(a is b for a, b in zip(before, tape.get_parameters(False), strict=True))
+
+
 def test_finite_differences():
     ours, theirs = qnodes(GATES, MEASURES["energy"], diff_method="finite-diff")
     x = qml.numpy.array(ANGLES)
