@@ -70,3 +70,11 @@ def add_pair(pair: np.ndarray, other: np.ndarray) -> None:
     for part in other:
         _add_multiple(pair[0], pair[1], 1.0, part)
     _tidy(pair[0], pair[1])
+
+
+@njit(cache=True, nogil=True)
+def add_outer(pair: np.ndarray, vector: np.ndarray) -> None:
+    """pair += vectorᵀ·vector, in as many rows and columns as `vector` has."""
+    for i in range(len(vector)):
+        _add_multiple(pair[0, i], pair[1, i], vector[i], vector)
+        _tidy(pair[0, i], pair[1, i])

@@ -24,6 +24,11 @@ class LeastSquares:
         units: The weight of each feature that a scaled weight of 1 stands for.
         loss_unit: The sum of squares that a scaled loss of 1 stands for.
         resolution: The relative size of a gradient that the table's own rounding could cause.
+        noise: The share of each centred column that may be the rounding of its entries.
+        varying: The features that are not constant.
+        ridged: Whether α is above 0, which makes the answer unique.
+        wide: Whether the rows are too few to fix the weights.
+        rows: Scaled rows from all over X, at most one for each feature.
     """
 
     def __init__(
@@ -63,8 +68,14 @@ class LeastSquares:
         self.units = (scales[-1] / scales[:-1]) * (norms[-1] / norms[:-1])
         with np.errstate(over="ignore"):
             self.loss_unit = float(heaviest * (scales[-1] * norms[-1]) ** 2)
-        offsets = (varies * np.abs(self.means) / scales / norms)[:-1]
-        self.resolution = float(EPSILON * offsets.max())
+        errors = EPSILON * (varies * np.abs(self.means) / scales / norms)[:-1]
+        self.resolution, self.noise = float(errors.max()), 2 * np.sqrt(weights.sum()) * errors
+        self.varying, self.ridged = np.flatnonzero(self.gram[0].diagonal()[:-1]), alpha > 0
+        # Centred rows add up to zero, so one of them says nothing new.
+        count = len(y) - int(fit_intercept)
+        self.wide = count < len(self.varying)
+        picked = np.linspace(0, count, min(count, len(self.varying)), False, dtype=int)
+        self.rows = (X[picked] - self.means[:-1]) * (varies / scales / norms)[:-1]
 
     def intercept(self, coef: np.ndarray) -> float:
         return float(self.means[-1] - self.means[:-1] @ coef)

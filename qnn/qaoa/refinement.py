@@ -27,36 +27,57 @@ WEIGHTS, IMAGE, COORDINATES = range(3)
 class Refinement:
     """The state of the search, in the scaled units of `table`.
 
+    Args:
+        span: Directions, one a row, that the weights stay among. By default, the features.
+
     Attributes:
         weights: The weights so far.
         loss: Their sum of squares.
     """
 
     def __init__(
-        self, table: LeastSquares, sampler: Sampler, one_hot: bool, start: np.ndarray, tol: float
+        self,
+        table: LeastSquares,
+        sampler: Sampler,
+        one_hot: bool,
+        start: np.ndarray,
+        tol: float,
+        span: np.ndarray | None = None,
     ) -> None:
-        self._table, self._sampler, self._one_hot = table, sampler, one_hot
+        self._sampler, self._one_hot, self._tol = sampler, one_hot, tol
         self._values = STEP_LEVELS if one_hot else STEP_PRECISION
         self._width = sampler.max_qubits // len(self._values)
         self._angles = ramp(sampler.depth, *((1.8, 0.4) if one_hot else (1.8, 0.6)))
-        self._spacing, self._damping, self._least_damping = 0.3, math.inf, 0.0
-        self._tol = tol
         # Slopes below this share of ‖r‖ may be the table's own rounding.
         self._rounding = min(max(table.resolution, EPSILON), 1e4 * tol)
-        self._reset_directions()
+        self._span = np.eye(len(start))[table.varying] if span is None else span
+        self.restart(table.gram, start, afresh=True)
 
+    def restart(self, gram: np.ndarray, start: np.ndarray, afresh: bool = False) -> None:
+        """Take up another table. Unless `afresh`, it has the same XᵀX, and the basis stays."""
+        self._gram = gram
+        if afresh:
+            self._reset_directions()
+        self._displacements[:] = 0.0
+        self._spacing, self._damping, self._least_damping = 0.3, math.inf, 0.0
         self.weights = start.copy()
         # [X y]ᵀ(Xw − y), kept as a pair: its rounding would hide the valleys' slopes.
-        self._residuals = compensated.product(np.append(start, -1.0), table.gram)
+        self._residuals = compensated.product(np.append(start, -1.0), gram)
         self._measure()
 
     def _reset_directions(self) -> None:
-        plain = self._table.gram[0, :-1, :-1]
-        varying = np.flatnonzero(plain.diagonal())
-        features = np.eye(len(plain))[varying]
-        self._basis = np.stack([features, plain[varying], np.eye(*features.shape)], axis=1)
-        self._curvatures, self._norms = plain.diagonal()[varying], np.ones(len(varying))
-        self._displacements = np.zeros((len(MEMORIES), 3, len(plain)))
+        vectors = self._span
+        self._basis = np.zeros((len(vectors), 3, vectors.shape[1]))
+        self._curvatures, self._norms = np.empty((2, len(vectors)))
+        for place, vector in enumerate(vectors):
+            self._set_member(place, vector)
+        self._displacements = np.zeros((len(MEMORIES), *self._basis.shape[1:]))
+
+    def _set_member(self, place: int, vector: np.ndarray) -> None:
+        image = compensated.product(vector, self._gram)[0, :-1]
+        self._basis[place, :COORDINATES] = vector, image
+        self._basis[place, COORDINATES, place] = 1.0
+        self._curvatures[place], self._norms[place] = abs(vector @ image), vector @ vector
 
     def _measure(self) -> None:
         self._slopes = self._residuals[0, :-1]
@@ -74,6 +95,11 @@ class Refinement:
         number.
         """
         return self._steepness <= max(self._tol, 4 * self._rounding) * self._misfit
+
+    @property
+    def hemmed_in(self) -> bool:
+        """Whether the way down leaves the span. Further rounds would follow it by rounding."""
+        return np.abs(self._span @ self._slopes).max() < 1e-4 * self._steepness
 
     def advance(self) -> None:
         """Run one round."""
@@ -131,7 +157,7 @@ class Refinement:
         return curvatures + self._damping * np.vecdot(vectors, vectors) + 1e-290
 
     def _move(self, step: np.ndarray) -> None:
-        change = compensated.product(step[WEIGHTS], self._table.gram)
+        change = compensated.product(step[WEIGHTS], self._gram)
         compensated.add_pair(self._residuals, change)
         self.weights += step[WEIGHTS]
         self._measure()
@@ -148,10 +174,7 @@ class Refinement:
         if widening[entering, leaving] < 1.5:
             return
         length = math.sqrt(own_lengths[entering])
-        vector = self._displacements[entering, WEIGHTS] / length
-        image = compensated.product(vector, self._table.gram)[0, :-1]
-        self._basis[leaving, :COORDINATES] = vector, image
-        self._curvatures[leaving], self._norms[leaving] = abs(vector @ image), vector @ vector
+        self._set_member(leaving, self._displacements[entering, WEIGHTS] / length)
         amounts = coordinates[:, leaving] / coordinates[entering, leaving]
         coordinates -= np.multiply.outer(amounts, coordinates[entering])
         coordinates[:, leaving] = amounts * length

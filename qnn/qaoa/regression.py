@@ -14,9 +14,10 @@ from qnn._training import Callback, Step, progress_bar
 from qnn.errors import TooLargeError
 from qnn.qaoa.estimator import QAOAEstimator
 from qnn.qaoa.grid_search import GridSearch, grid_budget
+from qnn.qaoa.least_norm import LeastNorm
 from qnn.qaoa.least_squares import Grid, LeastSquares
 from qnn.qaoa.problem import Problem
-from qnn.qaoa.refinement import STEP_LEVELS, STEP_PRECISION, Refinement
+from qnn.qaoa.refinement import STEP_LEVELS, STEP_PRECISION
 from qnn.qaoa.sampler import Budget, Sampler
 
 MAX_FEATURES = 5000
@@ -127,7 +128,7 @@ class QAOARegressor(RegressorMixin, QAOAEstimator):
         self.coef_, history, stopped = np.zeros(X.shape[1]), [], False
         try:
             with progress_bar(self.progress, "QAOARegressor", unit="round") as bar:
-                for coef, loss in self._rounds(table, sampler, grid, refine):
+                for coef, loss in self._rounds(table, sampler, grid, refine, max_iter):
                     self.coef_ = coef
                     history.append(loss * table.loss_unit / table.total_weight)
                     bar.update()
@@ -169,7 +170,7 @@ class QAOARegressor(RegressorMixin, QAOAEstimator):
         return Problem(plain.matrix, plain.encoding.groups, float(gram[-1, -1]))
 
     def _rounds(
-        self, table: LeastSquares, sampler: Sampler, grid: Grid | None, refine: bool
+        self, table: LeastSquares, sampler: Sampler, grid: Grid | None, refine: bool, max_iter: int
     ) -> Iterator[tuple[np.ndarray, float]]:
         """The weights and the scaled loss after each round."""
         if grid is not None:
@@ -180,13 +181,11 @@ class QAOARegressor(RegressorMixin, QAOAEstimator):
                 self.converged_ = search.settled and not refine
                 yield search.coef.copy(), search.loss
         if refine:
-            start = self.coef_ / table.units
-            state = Refinement(table, sampler, self.encoding == "one-hot", start, self.tol)
-            self.converged_ = state.converged
-            while not self.converged_:
-                state.advance()
-                self.converged_ = state.converged
-                yield state.weights * table.units, state.loss
+            fit = LeastNorm(table, sampler, self.encoding == "one-hot", self.tol)
+            for _ in fit.rounds(self.coef_ / table.units, max_iter):
+                self.converged_ = fit.converged
+                yield fit.weights * table.units, fit.loss
+            self.coef_, self.converged_ = fit.weights * table.units, True
 
     def _table(self, X: np.ndarray, y: np.ndarray, sample_weight: Any) -> LeastSquares:
         if X.shape[1] > MAX_FEATURES:

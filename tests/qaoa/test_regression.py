@@ -105,6 +105,15 @@ def test_ill_conditioned_tables_match_exact_arithmetic(table):
     np.testing.assert_allclose(fitted(model), exact_least_squares(*table), rtol=1e-6)
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("gap", [1e-10, 1e-12])
+def test_a_narrow_valley_is_not_taken_for_a_flat_one(gap, seed):
+    X, y = correlated(2)
+    X = X @ [[1, 1], [0, gap]]
+    model = regressor(random_state=seed).fit(X, y)
+    np.testing.assert_allclose(fitted(model), exact_least_squares(X, y), rtol=1e-15 / gap)
+
+
 @pytest.mark.parametrize("target_unit", [1e-100, 1e100])
 def test_columns_of_any_scale(target_unit):
     X, y = correlated(5)
@@ -124,16 +133,47 @@ def degenerate_tables():
     yield "constant target", X, np.full(200, 0.3)
     yield "zero weights", X, X @ [0, 2, 0, 0]
     yield "wide", *correlated(40, n_rows=12)
+    yield "rescaled", np.column_stack([X * [1, 1e3, 1e-2, 1], 50 * X[:, 0]]), y
+    yield "low rank", X[:, :2] @ np.random.default_rng(1).normal(size=(2, 60)), y
+    yield "rare dummies", np.tile(np.eye(4)[np.arange(200).clip(101, 104) - 101], 2), y
+    yield "repeated rows", np.tile(correlated(20, n_rows=4)[0], (3, 1)), y[:12]
+    yield "rows in a cycle", np.tile(correlated(12, n_rows=6)[0], (4, 1)), y[:24]
     yield "one row", X[:1], y[:1]
 
 
 @pytest.mark.parametrize("case", list(degenerate_tables()), ids=lambda case: case[0])
-def test_degenerate_tables_predict_as_least_squares_does_with_modest_weights(case):
+@pytest.mark.parametrize("encoding", GRIDS)
+def test_degenerate_tables_get_the_weights_of_least_norm(case, encoding):
     _, X, y = case
-    model, centred = regressor().fit(X, y), X - X.mean(axis=0)
-    expected = y.mean() + centred @ np.linalg.pinv(centred, rcond=1e-9) @ (y - y.mean())
-    np.testing.assert_allclose(model.predict(X), expected, atol=1e-7)
-    assert np.abs(model.coef_).max() < 10
+    model, centred = regressor(encoding).fit(X, y), (X - X.mean(axis=0)) * (np.ptp(X, axis=0) > 0)
+    expected = np.linalg.pinv(centred, rcond=1e-9) @ (y - y.mean())
+    np.testing.assert_allclose(model.coef_, expected, atol=1e-8)
+    np.testing.assert_allclose(model.predict(X), y.mean() + centred @ expected, atol=1e-7)
+    assert model.converged_
+
+
+@pytest.mark.parametrize("n_rows", [4, 200])
+def test_least_norm_with_sample_weights_no_intercept_and_a_grid_to_start_from(n_rows):
+    X, y = correlated(5, n_rows=n_rows)
+    X, roots = np.column_stack([X, -3 * X[:, 1]]), np.arange(n_rows) % 3 + 1.0
+    model = regressor(fit_intercept=False, levels=[-1, 2], refine=True).fit(X, y, roots**2)
+    np.testing.assert_allclose(model.coef_, np.linalg.lstsq(X * roots[:, None], y * roots)[0])
+
+
+def test_equal_columns_share_their_weight_beside_columns_of_any_scale():
+    X, y = correlated(3)
+    units = np.array([1e-120, 1, 1e120])
+    model = regressor().fit(np.tile(X * units, 2), y)
+    np.testing.assert_allclose(model.coef_, np.tile(least_squares(X, y)[1:] / units / 2, 2))
+
+
+def test_a_fit_cut_short_of_the_least_norm_warns_and_still_fits():
+    X, y = correlated(4)
+    X = np.column_stack([X, X[:, 0]])
+    whole = regressor().fit(X, y)
+    with pytest.warns(ConvergenceWarning):
+        model = regressor(max_iter=whole.n_iter_ - 3).fit(X, y)
+    np.testing.assert_allclose(model.predict(X), whole.predict(X), atol=1e-10)
 
 
 @pytest.mark.parametrize("seed", range(24))
