@@ -40,10 +40,18 @@ def like(values: Any, other: Any) -> Any:
     return values if values.dtype == other.dtype else values.astype(other.dtype)
 
 
+def _first_foreign(values: Any) -> Any:
+    """The first array of a framework in nested lists, which NumPy could not hold."""
+    if isinstance(values, list | tuple):
+        found = (_first_foreign(each) for each in values if not isinstance(each, int | float))
+        return next((each for each in found if each is not None), None)
+    return values if interface(values) in ("autograd", "torch", "jax") else None
+
+
 def floating(values: Any) -> Any:
     """`values` as an array of floats, in their own framework and at least single precision."""
-    if isinstance(values, list | tuple) and values and qml.math.get_interface(*values) != "numpy":
-        values = qml.math.stack([floating(each) for each in values])
+    if isinstance(values, list | tuple) and (leader := _first_foreign(values)) is not None:
+        values = qml.math.stack([like(floating(each), floating(leader)) for each in values])
     framework = interface(values)
     if framework not in ("autograd", "torch", "jax"):
         values = np.asarray(values)

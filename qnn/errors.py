@@ -12,7 +12,7 @@ class NoSurvivorsError(RuntimeError):
         return cls(
             f"Postselection leaves no survivors of shots={shots}: the expected success rate is "
             f"{rate:.3g}, or {shots * rate:.3g} surviving shots. Use more shots (about "
-            f"{20 / rate:,.0f} keep 20), a lower order or more tries."
+            f"{20 / max(rate, 1e-300):.3g} keep 20), a lower order or more tries."
         )
 
 

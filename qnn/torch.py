@@ -37,11 +37,23 @@ class _Activation(torch.autograd.Function):
     def setup_context(ctx: Any, inputs: tuple, output: torch.Tensor) -> None:
         theta, ctx.order = inputs
         ctx.save_for_backward(theta, output)
+        ctx.save_for_forward(theta, output)
 
     @staticmethod
     def backward(ctx: Any, *cotangents: torch.Tensor) -> tuple[torch.Tensor, None]:
         theta, q = ctx.saved_tensors
         return cotangents[0] * closed_form.slope(torch.tan(theta), q, ctx.order), None
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: torch.Tensor) -> torch.Tensor:
+        return _Activation.backward(ctx, tangents[0])[0]
+
+
+@torch.compiler.disable
+def _follow_torch_seed(neuron: Neuron, seed: _checks.Seed) -> None:
+    """With no seed of their own, shots come from torch's generator, as dropout's masks do."""
+    if seed is None and neuron.shots:
+        neuron.executor.rng = np.random.default_rng(int(torch.randint(2**62, (), device="cpu")))
 
 
 def _setting(name: str) -> Any:
@@ -107,10 +119,7 @@ class RUSLayer(torch.nn.Module):
     def _build(
         self, order: int, qdevice: Any, shots: Any, diff_method: str, tries: float, seed: Any
     ) -> None:
-        # With no seed, shots follow torch.manual_seed, as dropout does.
-        sampled = seed is None and (shots is not None or qdevice is not None)
-        drawn = int(torch.randint(2**62, (), device="cpu")) if sampled else seed
-        self._neuron = Neuron(order, tries, qdevice, shots, diff_method, drawn)
+        self._neuron = Neuron(order, tries, qdevice, shots, diff_method, seed)
         self._settings = {"shots": shots, "diff_method": diff_method, "seed": seed}
 
     def get_params(self) -> dict[str, Any]:
@@ -170,8 +179,10 @@ class RUSLayer(torch.nn.Module):
     def _activate(self, theta: torch.Tensor) -> torch.Tensor:
         neuron = self._neuron
         if not neuron.exact_formula or neuron.diff_method != "backprop":
+            _follow_torch_seed(neuron, self._settings["seed"])
             return neuron.activation(theta)
-        if self._settings["diff_method"] == "backprop":
+        # The compiler fuses the plain formula itself, and takes no custom forward mode.
+        if self._settings["diff_method"] == "backprop" or torch.compiler.is_compiling():
             return _activation(theta, neuron.order)
         return _Activation.apply(theta, neuron.order)
 
@@ -187,7 +198,7 @@ class RUSNetwork(torch.nn.Module):
     """A whole `Network` as a torch module, whose hidden neurons pass on bits, not probabilities.
 
     Args:
-        network: The network. `qdevice`, `shots` and `diff_method` can be set later.
+        network: The network. Its settings can be changed later, as on `RUSLayer`.
         params: Flat starting parameters. The default is `network.init`, seeded by torch.
 
     Example:
@@ -220,12 +231,16 @@ class RUSNetwork(torch.nn.Module):
             return self.network.get_params()[_NETWORK_SETTINGS[name]]
         return super().__getattr__(name)
 
+    @torch.compiler.disable
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         """Probabilities of shape (*batch, n_out), for `x` of (*batch, n_in)."""
+        _follow_torch_seed(self.network.neuron, self.network.seed)
         return self.network(self.params, x)
 
     def extra_repr(self) -> str:
         return repr(self.network)
 
 
-_NETWORK_SETTINGS = {"qdevice": "device", "shots": "shots", "diff_method": "diff_method"}
+_NETWORK_SETTINGS = {"qdevice": "device"} | {
+    name: name for name in ("order", "tries", "shots", "diff_method", "seed")
+}

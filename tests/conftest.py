@@ -1,7 +1,12 @@
+import os
 import runpy
 from pathlib import Path
 
 import pytest
+
+# Tests run in parallel, where each library's own threads would only wait for one another.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 @pytest.fixture

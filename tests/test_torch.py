@@ -130,3 +130,22 @@ def test_a_network_as_a_module():
     module(torch.tensor(x)).sum().backward()
     assert module.qdevice == "default.qubit" and list(module.state_dict()) == ["params"]
     np.testing.assert_allclose(module.params.grad, expected, atol=1e-6)
+
+
+def test_forward_mode():
+    layer, x = RUSLayer(3, 2, dtype=torch.float64), torch.randn(3, dtype=torch.float64)
+    expected = torch.func.hessian(lambda row: formula(layer, row))(x)
+    torch.testing.assert_close(torch.func.hessian(layer)(x), expected)
+
+
+@pytest.mark.parametrize("make", [lambda: RUSLayer(2, 1), lambda: RUSNetwork(qnn.Network([2, 1]))])
+def test_shots_follow_torchs_seed_and_settings_take_effect(make):
+    module, x = make(), torch.randn(20, 2)
+    exact = torch.compile(module, backend="aot_eager")(x)
+    module.order = 2
+    assert not torch.allclose(module(x), exact)
+    module.shots, draws = 200, []
+    for seed in (1, 1, 2):
+        torch.manual_seed(seed)
+        draws.append(module(x))
+    assert draws[0].equal(draws[1]) and not draws[0].equal(draws[2])

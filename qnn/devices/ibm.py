@@ -97,7 +97,7 @@ class IBMDevice(RemoteDevice):
         self._cap = ShotCap(
             math.inf if max_shots is None and not connection.hardware else max_shots
         )
-        self._any_labels = wires is None
+        self.any_labels = wires is None
         self.job_ids: list[str] = []
         super().__init__(
             connection.backend.num_qubits if wires is None else wires,
@@ -166,7 +166,7 @@ class IBMDevice(RemoteDevice):
             config = replace(config, gradient_keyword_arguments=arguments)
         steps = ibm_preprocess.pipeline(
             self.name,
-            None if self._any_labels else self.wires,
+            None if self.any_labels else self.wires,
             Machine.of(self.backend).target.num_qubits,
             config.mcm_config.mcm_method,
         )

@@ -1,7 +1,6 @@
 """The transform that makes postselected circuits differentiable on any device."""
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from functools import partial
 from types import FunctionType
 from typing import Any
@@ -13,75 +12,48 @@ from pennylane.measurements import MeasurementProcess
 from pennylane.tape import QuantumScript
 
 from qnn import _arrays
+from qnn.devices import autodiff
 from qnn.devices.deferral import Deferral, is_postselection
+from qnn.devices.host import Host, running_qnode
 from qnn.devices.ibm_survivors import note_survivors
+from qnn.devices.settings import Setting, place, terms
 from qnn.errors import NoSurvivorsError
+from qnn.simulator.memory import require_memory
 
 SAMPLED = (kinds.CountsMP, kinds.SampleMP)
 SUPPORTED = (kinds.ExpectationMP, kinds.VarianceMP, kinds.ProbabilityMP, *SAMPLED)
 # Rounding leaves an impossible outcome about this likely.
 IMPOSSIBLE = 1e-28
 MAX_DIAGNOSED_WIRES = 20
+NOT_PROBABILITIES = (
+    "defer_postselection divides probabilities, so a transform such as qml.gradients.param_shift "
+    "or qml.metric_tensor cannot follow it. Set the QNode's diff_method, and use qml.grad, "
+    "qml.jacobian, torch or jax."
+)
 
 
-@dataclass
-class _Setting:
-    """Measurements that one circuit serves. `basis` is None if no other may join."""
-
-    basis: dict[Hashable, str] | None
-    rotations: dict[Hashable, list[qml.operation.Operator]] = field(default_factory=dict)
-    parts: list[MeasurementProcess] = field(default_factory=list)
-
-    def admits(self, basis: dict[Hashable, str] | None) -> bool:
-        if basis is None or self.basis is None:
-            return False
-        return all(self.basis.get(wire, letter) == letter for wire, letter in basis.items())
-
-
-def _place(part: MeasurementProcess, settings: list[_Setting]) -> tuple[int, int]:
-    """Put `part` with the measurements that it commutes with, wire by wire."""
-    basis: dict[Hashable, str] | None = None
-    if part.obs is None:
-        basis = dict.fromkeys(part.wires, "Z")
-    elif len(part.obs.pauli_rep or ()) == 1:
-        basis = dict.fromkeys(part.wires, "Z") | dict(next(iter(part.obs.pauli_rep)))
-    index = next((i for i, each in enumerate(settings) if each.admits(basis)), len(settings))
-    if index == len(settings):
-        settings.append(_Setting(basis))
-    setting = settings[index]
-    gates = part.obs.diagonalizing_gates() if part.obs is not None else []
-    for wires in {gate.wires for gate in gates} if basis is not None else [None]:
-        setting.rotations[wires] = [gate for gate in gates if wires in (None, gate.wires)]
-    if setting.basis is not None and basis is not None:
-        setting.basis |= basis
-    setting.parts.append(part)
-    return index, len(setting.parts) - 1
-
-
-def _terms(measurement: MeasurementProcess) -> list[tuple[Any, MeasurementProcess | None]]:
-    """`measurement` as a weighted sum of simpler ones. None stands for the constant 1."""
-    observable = measurement.obs
-    if not isinstance(measurement, kinds.ExpectationMP) or observable is None:
-        return [(None, measurement)]
-    if isinstance(observable, qml.SparseHamiltonian):
-        observable = qml.pauli_decompose(observable.matrix(), wire_order=observable.wires)
-    composite = isinstance(observable, qml.ops.CompositeOp | qml.ops.SProd)
-    weights, operators = observable.terms() if composite else ([None], [observable])
-    return [
-        (weight, qml.expval(operator) if operator.wires else None)
-        for weight, operator in zip(weights, operators, strict=True)
-    ]
+def probabilities_of(wires: Any, mixed: bool) -> tuple[MeasurementProcess, Callable[[Any], Any]]:
+    """A measurement, and the function that turns its result into the probabilities of `wires`."""
+    if not mixed:
+        return qml.probs(wires=wires), lambda result: result
+    # PennyLane's probs of a density matrix takes square roots, whose gradient at 0 is NaN.
+    states = np.arange(2 ** len(wires))
+    return qml.density_matrix(wires), lambda result: qml.math.real(result[..., states, states])
 
 
 class _Reader:
     """Asks for a measurement together with the flags, and divides by their share."""
 
-    def __init__(self, part: MeasurementProcess, deferral: Deferral, shots: Any) -> None:
+    def __init__(
+        self, part: MeasurementProcess, deferral: Deferral, shots: Any, reading: Any
+    ) -> None:
         self.part, self.deferral, self.shots = part, deferral, shots
         self.wires = part.wires + qml.wires.Wires(list(deferral.flags))
         self.columns = self.wires.indices(list(deferral.flags))
         self.bits = list(deferral.flags.values())
-        self.joint = (qml.sample if isinstance(part, SAMPLED) else qml.probs)(wires=self.wires)
+        self.joint, self.probabilities = reading(self.wires)
+        if isinstance(part, SAMPLED):
+            self.joint = qml.sample(wires=self.wires)
 
     def __call__(self, result: Any) -> Any:
         return self._from_samples(result) if isinstance(self.part, SAMPLED) else self._ratio(result)
@@ -96,8 +68,9 @@ class _Reader:
         return self.part.process_samples(kept, self.wires)
 
     def _ratio(self, joint: Any) -> Any:
-        if isinstance(joint, tuple):
-            self._check(np.array(0.0), np.array(0.0))
+        if isinstance(joint, tuple) or joint.shape[-1:] != (2 ** len(self.wires),):
+            raise ValueError(NOT_PROBABILITIES)
+        joint = self.probabilities(joint)
         mask = np.zeros((2,) * len(self.wires))
         wanted = dict(zip(self.columns, self.bits, strict=True))
         mask[tuple(wanted.get(axis, slice(None)) for axis in range(mask.ndim))] = 1
@@ -118,11 +91,7 @@ class _Reader:
 
     def _check(self, success: np.ndarray, total: np.ndarray) -> None:
         if not np.allclose(total, 1, atol=1e-3):
-            raise ValueError(
-                "defer_postselection divides probabilities, so a gradient transform such as "
-                "qml.gradients.param_shift cannot follow it. Set the QNode's diff_method, and "
-                "use qml.grad, qml.jacobian, torch or jax."
-            )
+            raise ValueError(NOT_PROBABILITIES)
         note_survivors(success.sum(), success.size)
         if (success > IMPOSSIBLE).all():
             return
@@ -145,7 +114,7 @@ class _Reader:
 @qml.transform
 @qml.QueuingManager.stop_recording()
 def defer_postselection(
-    tape: QuantumScript, device_wires: Sequence[Hashable] | None = None, dynamic: bool = False
+    tape: QuantumScript, host: Host | None = None
 ) -> tuple[list[QuantumScript], Callable[[Sequence[Any]], Any]]:
     """Make a QNode with postselection differentiable by any method, on any device.
 
@@ -156,12 +125,12 @@ def defer_postselection(
     continues on a fresh wire.
 
     It supports `expval`, `var`, `probs`, `counts` and `sample`. Failed shots are dropped.
+    It replaces `diff_method="adjoint"`, which PennyLane gets wrong for probabilities, by
+    parameter-shift.
 
     Args:
         tape: A QNode or a tape.
-        device_wires: The wires to take fresh ones from. A QNode supplies its device's.
-        dynamic: Keep trainable `qml.cond` gates, as on an `IBMDevice`, which can shift them.
-            Otherwise they become controlled gates, and each measurement takes a wire.
+        host: Facts about the device. A QNode supplies them.
 
     Raises:
         TooLargeError: The device has too few wires. The message says how many it needs.
@@ -185,16 +154,17 @@ def defer_postselection(
                 "defer_postselection supports expval, var, probs, counts and sample; "
                 f"got {measurement}."
             )
-    # PennyLane would take finite differences of a conditional gate, even with shots.
-    conditional = (op for op in tape.operations if isinstance(op, qml.ops.Conditional))
-    trainable = any(qml.math.requires_grad(value) for op in conditional for value in op.data)
-    deferral = Deferral(tape, device_wires, dynamic or not trainable)
-    settings: list[_Setting] = []
+    host = host or Host()
+    deferral = _checked_deferral(tape, host)
+    reading = _reading(tape, host)
+    settings: list[Setting] = []
     sums = [
-        [(weight, part and _place(part, settings)) for weight, part in _terms(measurement)]
+        [(weight, part and place(part, settings)) for weight, part in terms(measurement)]
         for measurement in deferral.measurements
     ]
-    readers = [[_Reader(part, deferral, tape.shots) for part in each.parts] for each in settings]
+    readers = [
+        [_Reader(part, deferral, tape.shots, reading) for part in each.parts] for each in settings
+    ]
     tapes = []
     for setting, its_readers in zip(settings, readers, strict=True):
         rotations = [gate for gates in setting.rotations.values() for gate in gates]
@@ -210,11 +180,42 @@ def defer_postselection(
     return tapes, combine
 
 
+def _reading(tape: QuantumScript, host: Host) -> Callable[[Any], tuple[MeasurementProcess, Any]]:
+    """`probabilities_of`, in the form that is safe under the running QNode's gradient method."""
+    qnode = running_qnode()
+    method = getattr(qnode, "diff_method", None)
+    if method == "adjoint":
+        raise ValueError("Set diff_method='adjoint' before applying defer_postselection.")
+    config = qml.devices.ExecutionConfig(gradient_method="backprop")
+    probe = QuantumScript([], [qml.probs(wires=tape.wires)], shots=tape.shots)
+    if method in ("best", "backprop") and qnode.device.supports_derivatives(config, probe):
+        return partial(probabilities_of, mixed=host.bits_a_wire == 2)
+    if method and qnode.execute_kwargs["max_diff"] == 1:
+        # A second derivative would see the division alone, and take the circuit's for zero.
+        once = partial(autodiff.once, sources=tape.get_parameters(trainable_only=False))
+        return lambda wires: (qml.probs(wires=wires), once)
+    return partial(probabilities_of, mixed=False)
+
+
+def _checked_deferral(tape: QuantumScript, host: Host) -> Deferral:
+    # PennyLane would take finite differences of a conditional gate, even with shots.
+    conditional = (op for op in tape.operations if isinstance(op, qml.ops.Conditional))
+    trainable = any(qml.math.requires_grad(value) for op in conditional for value in op.data)
+    # Without shots the device would take the wires itself, and not say how many it lacks.
+    left_to_device = not trainable and bool(tape.shots or host.wires is None)
+    deferral = Deferral(tape, host.wires, host.hardware or left_to_device)
+    if host.bits_a_wire:
+        n_wires = QuantumScript(deferral.operations).num_wires
+        advice = f"With postselection deferred, the circuit has {n_wires} wires."
+        require_memory((2,) * (n_wires * host.bits_a_wire), 48 * (tape.batch_size or 1), advice)
+    return deferral
+
+
 def _combine(sums: list[list[Any]], readers: list[list[_Reader]], results: Sequence[Any]) -> Any:
-    def term(weight: Any, place: tuple[int, int] | None) -> Any:
-        if place is None:
-            return 1.0 if weight is None else weight
-        circuit, position = place
+    def term(weight: Any, where: tuple[int, int] | None) -> Any:
+        if where is None:
+            return 1.0 if weight is None else qml.math.real(weight)
+        circuit, position = where
         several = len(readers[circuit]) > 1
         value = readers[circuit][position](
             results[circuit][position] if several else results[circuit]
@@ -222,18 +223,17 @@ def _combine(sums: list[list[Any]], readers: list[list[_Reader]], results: Seque
         return value if weight is None else value * qml.math.real(weight)
 
     values = []
-    for terms in sums:
-        first, *others = (term(*each) for each in terms)
+    for parts in sums:
+        first, *others = (term(*each) for each in parts)
         values.append(sum(others, first))
     return values[0] if len(values) == 1 else tuple(values)
 
 
 @defer_postselection.custom_qnode_transform
 def _on_qnode(self: Any, qnode: qml.QNode, args: tuple, options: dict) -> qml.QNode:
-    wires = qnode.device.wires
-    defaults: dict[str, Any] = {} if args or wires is None else {"device_wires": tuple(wires)}
-    defaults["dynamic"] = getattr(qnode.device, "needs_shots", False)
-    return self.default_qnode_transform(qnode, args, defaults | options)
+    if qnode.diff_method == "adjoint":
+        qnode = qnode.update(diff_method="parameter-shift", device_vjp=False)
+    return self.default_qnode_transform(qnode, args, {"host": Host.of(qnode.device)} | options)
 
 
 @defer_postselection.register(FunctionType)

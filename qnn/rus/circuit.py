@@ -42,8 +42,8 @@ def rus_neuron(
     Aspuru-Guzik, arXiv:1711.11240).
 
     Put `qnn.defer_postselection` on the QNode. Without it the neuron runs only on
-    `default.qubit` and `qnn.simulator`, and raises unless the gradient is backprop or nothing is
-    trainable.
+    `default.qubit` and `qnn.simulator`, either for raw samples, or exactly and with no gradient
+    but backprop.
 
     Args:
         weights: One for each input wire, of shape (n,), or (batch, n) to broadcast.

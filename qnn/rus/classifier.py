@@ -20,6 +20,8 @@ from qnn.rus.network import Network
 # Rows predicted at once on the built-in simulator, to bound memory.
 PREDICTION_ROWS = 2**16
 MAX_DEVIATIONS = 4
+# A step measures thousands of angles, so a few that keep no shot must not end the fit.
+EMPTY_SHARE = 0.05
 
 
 class RUSClassifier(ClassifierMixin, BaseEstimator):
@@ -218,14 +220,19 @@ class RUSClassifier(ClassifierMixin, BaseEstimator):
 
     def _network(self, seed: _checks.Seed) -> Network:
         shared = ("order", "tries", "encoding", "coherent", "device", "shots", "diff_method")
-        return Network(self.layers_, seed=seed, **{name: getattr(self, name) for name in shared})
+        net = Network(self.layers_, seed=seed, **{name: getattr(self, name) for name in shared})
+        net.neuron.empty_share = EMPTY_SHARE
+        return net
 
     def _standardise(self, X: np.ndarray, weights: np.ndarray) -> None:
         self.mean_, self.scale_ = np.zeros(X.shape[1]), np.ones(X.shape[1])
         if self.encoding == "angle":
             self.mean_ = np.average(X, axis=0, weights=weights)
-            spread = np.sqrt(np.average((X - self.mean_) ** 2, axis=0, weights=weights))
-            self.scale_ = np.where(np.ptp(X, axis=0) > 0, spread, 1)
+            # In units of the range, since squares of the features themselves may overflow.
+            span = np.ptp(X, axis=0)
+            unit = np.where(span > 0, span, 1)
+            spread = np.average(((X - self.mean_) / unit) ** 2, axis=0, weights=weights) ** 0.5
+            self.scale_ = np.where(span > 0, spread * unit, 1)
 
     def _scaled(self, X: np.ndarray) -> np.ndarray:
         if self.clip and self.encoding == "angle":

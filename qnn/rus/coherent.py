@@ -7,15 +7,17 @@ import numpy as np
 import pennylane as qml
 
 from qnn import _arrays, _checks
+from qnn.devices import autodiff
 from qnn.devices.ibm_survivors import note_survivors
 from qnn.errors import NoSurvivorsError, TooLargeError
-from qnn.rus import autodiff, closed_form, contraction, readout
+from qnn.rus import closed_form, contraction, readout
 from qnn.rus.circuit import NetworkCircuit
 from qnn.rus.contraction import Layers, bit_table
 from qnn.rus.neuron import FEWEST_SURVIVORS, Neuron
 
 # Each circuit's outcomes are tallied over all of these bits.
 MAX_READ_BITS = 20
+MAX_TALLIES = 2**27
 
 
 class Coherent:
@@ -55,7 +57,7 @@ class Coherent:
         """Refuse a run that is too wide or keeps no shots. Returns its lowest success rate."""
         neuron, executor, shots = self.neuron, self.neuron.executor, self.neuron.shots
         wires = self.wires(readout.runs_retries(executor, shots, self.wires))
-        rate, survivors = None, ""
+        rate, survivors, n_rows = None, "", len(x)
         params, x = _arrays.concrete(params), _arrays.concrete(x)
         if params is not None and x is not None and len(x):
             _, logs = contraction.contract(
@@ -76,6 +78,13 @@ class Coherent:
         if len(self.read) > MAX_READ_BITS:
             raise TooLargeError(
                 f"{facts} It reads {len(self.read)} bits; the limit is {MAX_READ_BITS}. {remedy}"
+            )
+        circuits = 1 + 2 * neuron.frequencies * len(self.circuit.neurons)
+        circuits *= n_rows if self.table is None else 1
+        if circuits << len(self.read) > MAX_TALLIES:
+            raise TooLargeError(
+                f"{facts} A gradient tallies {circuits << len(self.read):,} outcomes; the limit "
+                f"is {MAX_TALLIES:,}. Pass fewer rows. {remedy}"
             )
         return rate
 

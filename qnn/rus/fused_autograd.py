@@ -7,8 +7,8 @@ import numpy as np
 from autograd.extend import defvjp_argnums, primitive
 from autograd.tracer import getval, isbox
 
+from qnn.devices.autodiff import final
 from qnn.rus import fused
-from qnn.rus.autodiff import final
 from qnn.rus.contraction import Layers
 from qnn.rus.neuron import Neuron
 

@@ -4,7 +4,6 @@ A gate cannot see how it will be differentiated, so this looks up the call stack
 that is running. Drawing and tape building have none, and pass.
 """
 
-import inspect
 import uuid
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -12,28 +11,16 @@ from typing import Any
 import pennylane as qml
 from pennylane.ops import MidMeasure
 
-from qnn.devices.postselection import defer_postselection
+from qnn.devices.host import running, running_qnode
+from qnn.devices.postselection import SAMPLED, defer_postselection
 
 
 def _refuse() -> None:
     raise qml.exceptions.QuantumFunctionError(
-        "This QNode holds rus_neuron, and only backprop on default.qubit differentiates "
-        "postselection correctly by itself. Put @qnn.defer_postselection above @qml.qnode; it "
-        "makes every diff_method right, on any device."
+        "This QNode holds rus_neuron, and PennyLane's own postselection is safe only for raw "
+        "samples, or exactly and under backprop on default.qubit. Put @qnn.defer_postselection "
+        "above @qml.qnode; it gives right results and gradients on any device."
     )
-
-
-def _running_qnode() -> tuple[Any, bool]:
-    """The QNode being called, if any, and whether gates go straight into its own queue."""
-    frame, direct = inspect.currentframe(), False
-    while frame is not None:
-        if frame.f_code is inspect.unwrap(qml.QNode.construct).__code__:
-            queue = qml.QueuingManager.active_context()
-            direct = any(value is queue for value in frame.f_locals.values())
-        elif frame.f_code is qml.QNode.__call__.__code__:
-            return frame.f_locals["self"], direct
-        frame = frame.f_back
-    return None, False
 
 
 class _GuardedMeasurement(MidMeasure):
@@ -53,11 +40,17 @@ class _GuardedMeasurement(MidMeasure):
         pass
 
 
-def _check_finished(qnode: qml.QNode, queue: qml.queuing.AnnotatedQueue) -> None:
-    tape = qml.tape.QuantumScript.from_queue(queue, qnode.shots)
+def _check_finished(qnode: qml.QNode, queue: qml.queuing.AnnotatedQueue, shots: Any) -> None:
+    tape = qml.tape.QuantumScript.from_queue(queue, shots)
+    if shots:
+        # A mean over no surviving shots would be NaN.
+        if not all(isinstance(each, SAMPLED) for each in tape.measurements):
+            _refuse()
+        return
     # Reading `data` of the other guarded measurements would start their checks too.
     gates = (op for op in tape.operations if not isinstance(op, MidMeasure))
-    if qml.math.get_trainable_indices([value for op in gates for value in op.data]):
+    trainable = qml.math.get_trainable_indices([value for op in gates for value in op.data])
+    if trainable and qnode.diff_method not in (None, "backprop"):
         backprop = qml.devices.ExecutionConfig(gradient_method="backprop")
         if qnode.diff_method != "best" or not qnode.device.supports_derivatives(backprop, tape):
             _refuse()
@@ -65,21 +58,20 @@ def _check_finished(qnode: qml.QNode, queue: qml.queuing.AnnotatedQueue) -> None
 
 def postselector() -> Callable[[Hashable], Any]:
     """A function that postselects a wire on 0, once the running QNode is seen to be safe."""
-    qnode, direct = _running_qnode()
+    qnode = running_qnode()
     if qnode is None or defer_postselection in qnode.compile_pipeline:
         return lambda wire: qml.measure(wire, postselect=0)
-    if qnode.device.name not in ("default.qubit", "qnn.simulator") or any(
-        each.is_final_transform for each in qnode.compile_pipeline
+    # Gates that go to an inner queue, or come from a late decomposition, cannot be followed.
+    queue, building = qml.QueuingManager.active_context(), running(qml.QNode.construct) or {}
+    if (
+        not any(value is queue for value in building.values())
+        or qnode.device.name not in ("default.qubit", "qnn.simulator")
+        or any(each.is_final_transform for each in qnode.compile_pipeline)
     ):
         _refuse()
-    if qnode.diff_method in (None, "backprop"):
-        return lambda wire: qml.measure(wire, postselect=0)
-    if not direct:
-        _refuse()
-    queue = qml.QueuingManager.active_context()
 
     def postselect(wire: Hashable) -> None:
         measurement = _GuardedMeasurement([wire], postselect=0, meas_uid=str(uuid.uuid4()))
-        measurement.check = lambda: _check_finished(qnode, queue)
+        measurement.check = lambda: _check_finished(qnode, queue, building["shots"])
 
     return postselect

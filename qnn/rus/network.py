@@ -20,6 +20,7 @@ from qnn.rus.neuron import Neuron
 
 MAX_WIDTH = 20
 MAX_ADJACENT_WIDTHS = 28
+_SETTINGS = ("order", "tries", "device", "shots", "diff_method", "seed")
 
 
 class Network:
@@ -70,7 +71,7 @@ class Network:
     ) -> None:
         self.sizes = _checked_sizes(sizes)
         self.encoding = _checks.choice("encoding", encoding, ("angle", "basis"))
-        _checks.choice("coherent", coherent, (None, False, True))
+        _checks.choice("coherent", coherent, (None, False, True, np.False_, np.True_))
         self.coherent = encoding == "basis" if coherent is None else coherent
         self.neuron = Neuron(order, tries, device, shots, diff_method, seed)
         self.circuit = NetworkCircuit(self.sizes, self.neuron.order, self.neuron.tries, encoding)
@@ -93,6 +94,16 @@ class Network:
         """The constructor's arguments."""
         return {**self._arguments, "device": self.neuron.executor.device}
 
+    def __getattr__(self, name: str) -> Any:
+        if name not in _SETTINGS:
+            raise AttributeError(f"'Network' object has no attribute {name!r}")
+        return self.get_params()[name]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_arguments" in vars(self) and name in self.get_params():
+            raise AttributeError(f"A Network's {name} is fixed; use net.replace({name}=...).")
+        super().__setattr__(name, value)
+
     def replace(self, **changes: Any) -> "Network":
         """The same network with other arguments, such as `device` and `shots`."""
         return Network(**self.get_params() | changes)
@@ -105,7 +116,9 @@ class Network:
         """Trainable starting parameters: small weights, and angles near the threshold π/4."""
         rng, layers = _checks.generator(seed), []
         for depth, (n_in, n_out) in enumerate(pairwise(self.sizes)):
-            weights = rng.normal(0, 0.5 / (2**self.neuron.order * n_in**0.5), (n_in, n_out))
+            # Between hidden layers small weights would let the signal fade.
+            gain = 3 if 0 < depth < len(self.sizes) - 2 else 0.5
+            weights = rng.normal(0, gain / (2**self.neuron.order * n_in**0.5), (n_in, n_out))
             mean_input = 0.5 if depth or self.encoding == "basis" else 0
             layers.append((weights, np.pi / 4 - mean_input * weights.sum(0)))
         return self.pack(layers)

@@ -7,10 +7,11 @@ import numpy as np
 import pennylane as qml
 
 from qnn import _checks
+from qnn.devices import autodiff
 from qnn.devices.executor import Executor
 from qnn.devices.ibm_survivors import note_survivors
 from qnn.errors import NoSurvivorsError
-from qnn.rus import autodiff, closed_form, readout, shift_rule
+from qnn.rus import closed_form, readout, shift_rule
 from qnn.rus.circuit import NetworkCircuit, rus_neuron
 
 DIFF_METHODS = ("parameter-shift", "backprop", "best")
@@ -33,6 +34,8 @@ class Neuron:
                 "tries, or device=None."
             )
         self.shots = self.executor.shots(shots)
+        # The share of a job's angles that may keep no shot, and count as 1/2.
+        self.empty_share = 0.0
         self.exact_formula = self.executor.builtin and self.shots is None
         self.frequencies = shift_rule.frequencies(self.order, self.tries)
         self.diff_method = _checks.choice("diff_method", diff_method, DIFF_METHODS)
@@ -108,9 +111,13 @@ class Neuron:
             pairs = self._on_device(angles)
         success = pairs[: len(theta)].sum(-1)
         note_survivors(success.sum(), success.size)
-        if not success.all():
-            raise NoSurvivorsError.after(self.shots, expected.sum(-1)[success == 0].min())
-        return pairs.reshape(len(shifts), -1, 2)
+        empty = success == 0
+        if empty.mean() > self.empty_share:
+            raise NoSurvivorsError.after(self.shots, expected.sum(-1)[empty].min())
+        pairs = pairs.reshape(len(shifts), -1, 2)
+        # Success is rarest at the threshold, where both outputs are as likely. No slope is known.
+        pairs[:, empty] = 0.25 / self.shots
+        return pairs
 
     def _on_device(self, angles: Any, backprop: bool = False) -> Any:
         def gates(part: slice) -> None:
@@ -130,14 +137,16 @@ class Neuron:
         if self.diff_method == "backprop":
             pairs = self._on_device(theta.reshape(-1), backprop=True)
             pairs = qml.math.cast_like(pairs, theta).reshape((*theta.shape, 2))
-        else:
-            pairs = autodiff.measured(
-                self._with_slopes, theta[..., None], theta[..., None, None], 2
-            )
-        return qml.math.log(pairs + closed_form.floor(pairs))
+            return qml.math.log(qml.math.abs(pairs) + closed_form.floor(pairs))
+        return autodiff.measured(self._log_table, theta[..., None], theta[..., None, None], 2)
 
-    def _with_slopes(self, settings: np.ndarray, gradient: bool) -> np.ndarray:
-        return self.measure(settings[:, 0].copy(), gradient).T
+    def _log_table(self, settings: np.ndarray, gradient: bool) -> np.ndarray:
+        """Logarithms and their slopes, taken here since the caller's floats may be narrower."""
+        table = self.measure(settings[:, 0].copy(), gradient)
+        # An outcome that no shot showed may still have a slope, so its weight must not underflow.
+        pairs = np.abs(table[0]) + (1e-20 if self.shots else 1e-300)
+        table[0], table[1:] = np.log(pairs), table[1:] / pairs
+        return table.T
 
     def activation(self, theta: Any) -> Any:
         """P(output = 1 | success) as this device finds it, differentiable in any framework."""

@@ -9,6 +9,8 @@ from pennylane.tape import QuantumScript
 
 from qnn.devices.deferral import Deferral
 from qnn.devices.executor import Executor, tally
+from qnn.devices.host import bits_a_wire
+from qnn.devices.postselection import probabilities_of
 from qnn.errors import TooLargeError
 
 MAX_SIMULATED_WIRES = 26
@@ -38,9 +40,12 @@ def runs_retries(executor: Executor, shots: int | None, wires: Callable[[bool], 
 
 
 def wire_limit(executor: Executor) -> int:
-    if executor.max_wires is not None:
-        return executor.max_wires
-    return MAX_SIMULATED_WIRES // (2 if executor.device == "default.mixed" else 1)
+    simulated = MAX_SIMULATED_WIRES // (bits_a_wire(executor.device) or 1)
+    if executor.max_wires is None:
+        return simulated
+    return (
+        min(executor.max_wires, simulated) if bits_a_wire(executor.device) else executor.max_wires
+    )
 
 
 def checked_width(
@@ -52,7 +57,7 @@ def checked_width(
     if n_wires > wire_limit(executor):
         raise TooLargeError(
             f"The circuit needs {n_wires} wires, and the device takes {wire_limit(executor)}. "
-            "Lower the order or the tries, or use the built-in simulator."
+            "Lower the order or the tries. The built-in simulator's formulas need no wires."
         )
     return dynamic, n_wires
 
@@ -78,26 +83,31 @@ def joint(
     `gates(part)` queues the circuits in `part`, broadcast. `wires(dynamic)` is their width.
     """
     dynamic, n_wires = checked_width(executor, shots, wires)
+    mixed = bits_a_wire(executor.device) == 2
     drawn_here = not dynamic and executor.device in EXACT_SIMULATORS
     device_shots = None if drawn_here else shots
     # PennyLane broadcasts neither shot-by-shot simulation nor, from 12 wires, RY under autograd.
     alone = dynamic or (backprop and n_wires >= 12)
-    step = 1 if alone else max(1, BATCH_AMPLITUDES >> n_wires)
+    step = 1 if alone else max(1, BATCH_AMPLITUDES >> n_wires * (2 if mixed else 1))
     step = n_circuits if executor.hardware else step
     counted = device_shots is not None and n_wires > MAX_DENSE_WIRES
     tapes = []
     for start in range(0, n_circuits, step):
         part = slice(start, start + step)
         tape = deferred(lambda part=part: gates(part), read, dynamic)  # type: ignore[misc]
-        if counted:
-            tape = tape.copy(measurements=[qml.counts(wires=tape.measurements[0].wires)])
-        tapes.append(tape.copy(shots=device_shots))
+        measured = tape.measurements[0].wires
+        measurement, probabilities = probabilities_of(measured, mixed and backprop)
+        measurement = qml.counts(wires=measured) if counted else measurement
+        tapes.append(tape.copy(measurements=[measurement], shots=device_shots))
     results = executor.run(tapes, diff_method="backprop" if backprop else None)
     if counted:
         tallies = (counts for result in results for counts in np.ravel(result))
         return np.array([_successes(counts, len(read)) for counts in tallies])
     # The flags come first, so success is the first block.
-    blocks = [result.reshape(-1, result.shape[-1])[:, : 2 ** len(read)] for result in results]
+    blocks = [
+        result.reshape(-1, result.shape[-1])[:, : 2 ** len(read)]
+        for result in map(probabilities, results)
+    ]
     found = qml.math.concatenate(blocks)
     return draw(found, shots, executor.rng) if drawn_here and shots else found
 

@@ -19,7 +19,14 @@ class _DeferredOnCall(qml.QNode):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         self.check()
-        return defer_postselection(self)(*args, **kwargs)
+        done = defer_postselection in self.compile_pipeline
+        return qml.QNode.__call__(self if done else defer_postselection(self), *args, **kwargs)
+
+    def __copy__(self) -> qml.QNode:
+        # Transforms and `qml.set_shots` work on copies.
+        copied = super().__copy__()
+        copied.__class__ = type(self)
+        return copied
 
 
 def qnode(gates: Callable[[Any, Any], None], circuit: NetworkCircuit, neuron: Neuron) -> qml.QNode:

@@ -158,7 +158,9 @@ class SimulatorDevice(Device):
         if config.gradient_method == "adjoint" and circuit is not None:
             # The fast path's adjoint method goes by the name of backprop; see `autodiff`.
             route = self.route(circuit)
-            if route.fast or not self._general.supports_derivatives(config, circuit):
+            # default.qubit's adjoint is wrong for anything but expectation values.
+            means = all(isinstance(each, ExpectationMP) for each in circuit.measurements)
+            if route.fast or not (means and self._general.supports_derivatives(config, circuit)):
                 config = replace(config, gradient_method="backprop")
             else:
                 self._leave(circuit, route.reason)

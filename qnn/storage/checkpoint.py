@@ -24,8 +24,10 @@ class Checkpoint:
         pipeline: The `Pipeline` that ends in the model, to save the preparation with it.
 
     Example:
-        >>> qnn.RUSClassifier(callback=qnn.Checkpoint("run.qnn")).fit(X, y)  # Interrupted.
-        >>> model = qnn.load("run.qnn").resume(X, y)
+        >>> X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+        >>> _ = qnn.RUSClassifier(random_state=0, callback=qnn.Checkpoint("run.qnn")).fit(X, y)
+        >>> qnn.load("run.qnn").resume(X, y).predict(X)  # As after a crash.
+        array([0, 1, 1, 0])
     """
 
     def __init__(

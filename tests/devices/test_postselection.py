@@ -174,3 +174,42 @@ def test_uses_that_would_lose_the_division_are_refused():
         qnn.defer_postselection(bell)
     with pytest.raises(ValueError, match=r"qml\.grad"):
         qml.gradients.param_shift(deferred(bell))(pnp.array(0.512))
+
+
+@pytest.mark.parametrize("method", ["backprop", "parameter-shift"])
+def test_trainable_matrices(method):
+    def circuit(weight, measure=qml.expval):
+        qml.RY(0.7, 0)
+        qml.CRX(1.1, [0, 1])
+        qml.measure(1, postselect=0)
+        return measure(qml.Hermitian(weight * np.diag([1, -1]) + np.eye(2)[::-1], 0))
+
+    node = deferred(circuit, diff_method=method)
+    angle = 2 * np.arctan(np.tan(0.35) * np.cos(0.55))
+    assert qml.grad(node)(pnp.array(0.0)) == pytest.approx(np.cos(angle))
+    with pytest.raises(ValueError, match="only expval"):
+        qml.grad(node)(pnp.array(0.0), qml.var)
+
+
+def test_all_wires_on_ibm_are_those_of_the_circuit():
+    def circuit():
+        qml.H(0)
+        qml.CNOT([0, 1])
+        qml.measure(1, postselect=1)
+        return qml.probs()
+
+    node = qml.QNode(circuit, qnn.IBMDevice("ibm:fake_manila", noise=False), shots=100)
+    np.testing.assert_allclose(qnn.defer_postselection(node)(), [0, 0, 0, 1])
+
+
+def test_second_derivatives_are_right_or_refused():
+    import torch
+
+    x = torch.tensor(0.512, dtype=torch.float64)
+    for options in ({"max_diff": 2}, {"diff_method": "best"}):
+        found = torch.autograd.functional.hessian(deferred(bell, **options), x)
+        assert found.item() == pytest.approx(np.cos(0.512))
+    with pytest.raises(NotImplementedError, match="max_diff=2"):
+        torch.autograd.functional.hessian(deferred(bell), x)
+    with pytest.raises(NotImplementedError, match="max_diff=2"):
+        qml.grad(qml.grad(deferred(bell)))(pnp.array(0.512))

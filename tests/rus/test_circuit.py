@@ -64,8 +64,11 @@ def test_backprop_needs_no_transform(method, device):
 
 def test_sampling_and_drawing_need_no_transform():
     node = qml.QNode(neuron, qml.device("default.qubit", seed=0), shots=300)
-    assert node(0.8) == pytest.approx(expected(0.8), abs=0.2)
+    counts = node(0.8, measure=lambda: qml.counts(qml.Z("out")))
+    assert (counts[1] - counts[-1]) / sum(counts.values()) == pytest.approx(expected(0.8), abs=0.2)
     assert "┤↗₀├" in qml.draw(node)(ANGLE)
+    with pytest.raises(qml.exceptions.QuantumFunctionError, match="defer_postselection"):
+        node(0.8)
 
 
 def sparse():
@@ -109,6 +112,7 @@ def test_the_guard_holds_under_gradient_transforms_torch_and_jax():
         lambda: qml.gradients.param_shift(node.update(diff_method="backprop"))(ANGLE),
         lambda: node(torch.tensor(0.8, requires_grad=True)),
         lambda: jax.grad(node)(0.8),
+        lambda: node.update(diff_method="best")(ANGLE, shots=100),
         lambda: jax.grad(jax.jit(node))(0.8),
     ):
         with pytest.raises(qml.exceptions.QuantumFunctionError, match="defer_postselection"):
@@ -131,3 +135,42 @@ def test_the_guard_holds_under_gradient_transforms_torch_and_jax():
 def test_bad_arguments(arguments, message):
     with pytest.raises(ValueError, match=message):
         qnn.rus_neuron(*arguments)
+
+
+@pytest.mark.parametrize(
+    "device", ["default.qubit", "qnn.simulator", "lightning.qubit", "default.mixed"]
+)
+@pytest.mark.parametrize("method", ["adjoint", "best"])
+def test_methods_that_pennylane_gets_wrong_for_probabilities(device, method):
+    if (device, method) == ("default.mixed", "adjoint"):
+        method = "backprop"
+    node = qnn.defer_postselection(qml.QNode(neuron, qml.device(device), diff_method=method))
+    assert qml.grad(node)(ANGLE) == pytest.approx(SLOPE, abs=1e-10)
+
+
+def test_adjoint_after_the_transform():
+    node = qnn.defer_postselection(qml.QNode(neuron, qml.device("default.qubit")))
+    with pytest.raises(ValueError, match="before applying"):
+        node.update(diff_method="adjoint")(ANGLE)
+
+
+def test_the_simulators_adjoint_of_probabilities():
+    def circuit(angle):
+        qml.RY(2 * angle, 0), qml.CRY(np.pi, [0, 1]), qml.RY(-2 * angle, 0)
+        return qml.probs(wires=[1, 0])
+
+    found, expected = (
+        qml.jacobian(qml.QNode(circuit, qml.device(name), diff_method=method))(ANGLE)
+        for name, method in (("qnn.simulator", "adjoint"), ("default.qubit", "backprop"))
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("order", "tries", "wires", "message"),
+    [(1, 3, ["a", "b", 0, "out"], "needs 6 wires"), (6, 1, None, "66 wires")],
+)
+def test_circuits_that_do_not_fit_say_what_they_need(order, tries, wires, message):
+    node = qnn.defer_postselection(qml.QNode(neuron, qml.device("default.qubit", wires=wires)))
+    with pytest.raises(qnn.TooLargeError, match=message):
+        node(0.8, order, tries)

@@ -32,6 +32,8 @@ def test_learns_from_raw_features(data):
         {"order": 6, "diff_method": "backprop"},
         {"hidden": ()},
         {"hidden": (4, 3)},
+        {"hidden": (6, 6, 6, 6)},
+        {"order": 3, "shots": 1024},
     ],
 )
 def test_other_settings_learn(options):
@@ -147,3 +149,8 @@ def test_far_values_do_not_wrap_round():
     model = RUSClassifier(hidden=(), random_state=0).fit(x, x[:, 0] > 0)
     assert model.predict(far).all() and not model.predict(-far).any()
     assert not model.set_params(clip=False).predict(far).all()
+
+
+@pytest.mark.parametrize("scale", [1e-170, 1e170])
+def test_the_features_scale_does_not_matter(scale):
+    assert RUSClassifier(random_state=0).fit(X * scale, Y).score(X * scale, Y) > 0.95

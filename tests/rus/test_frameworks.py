@@ -126,3 +126,8 @@ def test_eager_jax_keeps_the_type_of_errors():
     net = qnn.Network([1, 1], order=3, shots=1)
     with pytest.raises(qnn.NoSurvivorsError):
         jax.grad(lambda p: net(p, [0.0])[0])(jnp.array([0, np.pi / 4]))
+
+
+def test_a_rare_hidden_bit_in_single_precision():
+    net, params = qnn.Network([1, 1, 4], order=4), [0, 0.25] + [np.pi / 4] * 8
+    np.testing.assert_allclose(net(torch.tensor(params), [0.0]), net(params, [0.0]), atol=1e-4)

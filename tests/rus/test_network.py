@@ -303,3 +303,39 @@ def test_trainable_gates_inside_retries_are_shifted(shots, tolerance):
     )
     gradient = qml.grad(lambda p: net.qnode(p, [1])[1])(pnp.array([0.95, 0.1]))
     np.testing.assert_allclose(gradient, KNOWN[1][1], atol=tolerance)
+
+
+def test_backprop_on_a_density_matrix_with_impossible_outcomes():
+    net = qnn.Network([2, 1], encoding="basis", device="default.mixed", diff_method="backprop")
+    case = pnp.array([0.4, 0.3, 0.0]), np.array([[1.0, 0], [0, 0]])
+    for each in (net, net.replace(encoding="angle")):
+        expected = value_and_gradients(qnn.Network([2, 1]), *case)
+        np.testing.assert_allclose(value_and_gradients(each, *case), expected, atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "options"),
+    [
+        ([2, 1], {"order": 4, "device": qml.device("default.mixed")}),
+        ([2, 14, 1], {"coherent": True, "device": qml.device("default.qubit", wires=40)}),
+        ([2, 19, 1], {"coherent": True, "shots": 10**9}),
+    ],
+)
+def test_memory_is_refused_at_once(sizes, options):
+    with pytest.raises(qnn.TooLargeError):
+        value_and_gradients(qnn.Network(sizes, **options), *random_case(sizes, rows=8))
+
+
+def test_settings_are_read_but_not_set():
+    net = qnn.Network([2, 1], order=2)
+    assert (net.order, net.device) == (2, None)
+    with pytest.raises(AttributeError, match="replace"):
+        net.shots = 10
+
+
+def test_nested_lists_of_traced_values_and_a_qnode_with_shots():
+    net = qnn.Network([2, 1], seed=0)
+    slope = qml.grad(lambda w: net(net.pack([([[w], [0]], [0.1])]), [[1, w]])[0, 0])
+    assert slope(pnp.array(0.95)) == pytest.approx(KNOWN[1][1])
+    found = qml.set_shots(net.qnode, 5000)([0.95, 0, 0.1], [1, 0])
+    assert found[1] == pytest.approx(KNOWN[1][0], abs=0.03)

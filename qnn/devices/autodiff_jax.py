@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from qnn.rus.autodiff import Measure, refuse_second_derivative
+from qnn.devices.autodiff import Measure, refuse_second_derivative
 
 
 @jax.custom_jvp

@@ -10,13 +10,15 @@ import pennylane as qml
 from autograd.extend import defjvp, defvjp, primitive
 from autograd.tracer import getval, isbox
 
+from qnn.simulator.autodiff import is_traced
+
 Measure = Callable[[np.ndarray, bool], np.ndarray]
 
 
 def refuse_second_derivative(*_: Any) -> NoReturn:
     raise NotImplementedError(
         "Parameter-shift here gives first derivatives only. For second derivatives use "
-        "diff_method='backprop' on a simulator."
+        "diff_method='backprop' on a simulator, or max_diff=2 in your own QNode."
     )
 
 
@@ -36,9 +38,24 @@ def measured(measure: Measure, settings: Any, theta: Any, width: int) -> Any:
     run = partial(_run, measure)
     interface = qml.math.get_interface(theta)
     if interface in ("torch", "jax"):
-        return import_module(f"qnn.rus.autodiff_{interface}").measured(run, settings, theta, width)
+        return import_module(f"qnn.devices.autodiff_{interface}").measured(
+            run, settings, theta, width
+        )
     table = run(np.asarray(getval(settings)), isbox(theta)).astype(theta.dtype)
     return _attach(theta, table) if isbox(theta) else table[..., 0]
+
+
+def once(values: Any, sources: list[Any]) -> Any:
+    """`values` unchanged, with a first derivative and a refusal of the second in `sources`."""
+
+    def unit_slopes(numbers: np.ndarray, gradient: bool) -> np.ndarray:
+        return np.stack([numbers, np.ones_like(numbers)][: 1 + gradient], axis=-1)
+
+    if not is_traced(values):
+        return values
+    # PennyLane hides its results from an outer derivative, so tie them to the sources again.
+    values = values + sum(0 * qml.math.real(each.sum()) for each in sources if is_traced(each))
+    return measured(unit_slopes, values[..., None], values[..., None, None], 1)[..., 0]
 
 
 def _run(measure: Measure, settings: np.ndarray, gradient: bool) -> np.ndarray:

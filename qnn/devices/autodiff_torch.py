@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from qnn.rus.autodiff import Measure, refuse_second_derivative
+from qnn.devices.autodiff import Measure, refuse_second_derivative
 
 
 class _Final(torch.autograd.Function):
