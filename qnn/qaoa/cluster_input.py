@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import networkx as nx
 import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
@@ -39,18 +38,6 @@ def resolve(objective: str, metric: Any, edges: str | None, pairwise: bool) -> s
     return objective
 
 
-def adjacency(G: nx.Graph, weight: str | None) -> sparse.csr_array:
-    if G.is_directed() or not len(G):
-        raise ValueError(
-            "The graph must be undirected (see G.to_undirected()) and have at least one node; "
-            f"got {G!s:.60}."
-        )
-    try:
-        return nx.to_scipy_sparse_array(G, weight=weight, dtype=float)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"The edges' {weight!r} must be real numbers: {error}.") from None
-
-
 def metric_parameters(X: np.ndarray, metric: Any, given: dict[str, Any] | None) -> dict[str, Any]:
     """The metric's arguments, with those that depend on the data fixed by the training rows."""
     parameters = dict(given or {})
@@ -83,6 +70,11 @@ def distances(
         raise ValueError(
             f"metric={metric!r} gives {matrix[row, column]} between rows {row} and {column}, as "
             "some metrics do for a constant or empty row. Drop such rows or change the metric."
+        )
+    if matrix.min() < -_ROUNDING * max(matrix.max(), 1.0):
+        raise ValueError(
+            f"metric={metric!r} must give distances of at least 0; got {matrix.min():g}. For "
+            "similarities, pass their matrix with metric='precomputed' and edges='similarity'."
         )
     return matrix
 

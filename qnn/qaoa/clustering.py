@@ -17,6 +17,7 @@ from qnn.qaoa import cluster_input, cluster_kernels
 from qnn.qaoa.cluster_objectives import Graph, Objective, Points
 from qnn.qaoa.cluster_rounds import Rounds
 from qnn.qaoa.estimator import QAOAEstimator
+from qnn.qaoa.problem import adjacency
 from qnn.qaoa.sampler import Budget
 
 BUDGET = Budget(qubits=24, depth=6, shots=32)
@@ -123,7 +124,7 @@ class QAOAClustering(ClusterMixin, QAOAEstimator):
         pairwise = isinstance(X, nx.Graph) or self.metric == "precomputed"
         name = cluster_input.resolve(self.objective, self.metric, self.edges, pairwise)
         if isinstance(X, nx.Graph):
-            X = cluster_input.adjacency(X, self.weight)
+            X = adjacency(X, self.weight)
         X = self._validate(X, pairwise, reset=True)
         if X.shape[0] < n_clusters:
             raise ValueError(

@@ -13,13 +13,30 @@ from qnn.errors import NoSurvivorsError
 from qnn.qaoa import circuit
 from qnn.qaoa.objectives import Objective
 from qnn.qaoa.problem import Problem
+from qnn.simulator import engine
+
+# General simulators, and the axes of length 2 that their state has for each qubit.
+_AXES = {"default.qubit": 1, "lightning.qubit": 1, "default.mixed": 2}
+
+
+def _name(executor: Executor) -> str:
+    device = executor.device
+    return device if isinstance(device, str) else getattr(device, "name", "")
 
 
 def is_noisy(executor: Executor) -> bool:
     """Whether outcomes may leave the one-hot space."""
-    device = executor.device
-    name = device if isinstance(device, str) else getattr(device, "name", "")
-    return executor.noisy or "default.mixed" in name
+    return executor.noisy or "default.mixed" in _name(executor)
+
+
+def require_room(executor: Executor, n_qubits: int) -> None:
+    """Refuse a circuit that would take a general simulator past the free memory."""
+    name = _name(executor)
+    engine.require_memory(
+        (2,) * n_qubits * _AXES.get(name, 0),
+        remedy=f"{name} holds every state of all {n_qubits} qubits. Use fewer, or device=None, "
+        "which holds only the valid states.",
+    )
 
 
 @dataclass(frozen=True)
@@ -84,11 +101,15 @@ class Circuits:
         places = bits.astype(int) @ (1 << np.arange(encoding.n_qubits)[::-1])
         return Outcomes(bits, np.asarray(result)[places])
 
+    def run(self, executor: Executor, tapes: Sequence[qml.tape.QuantumScript]) -> list[Outcomes]:
+        require_room(executor, self.problem.n_qubits)
+        return list(map(self.read, executor.run(tapes)))
+
     def values(
         self, executor: Executor, objective: Objective, settings: Sequence[np.ndarray]
     ) -> list[float]:
         """The objective over the valid outcomes at each of several angles, from one batch."""
-        batch = list(map(self.read, executor.run([self.tape(angles) for angles in settings])))
+        batch = self.run(executor, [self.tape(angles) for angles in settings])
         require_survivors(batch, self.shots)
         return [objective(self._scaled_costs(outcomes.bits))(outcomes)[0] for outcomes in batch]
 
@@ -116,7 +137,7 @@ class Circuits:
                 )
                 tapes.append(tape.copy(operations=gates))
                 terms.append((layer, rotation.column, weight * rate))
-        centre, *shifted = map(self.read, executor.run(tapes))
+        centre, *shifted = self.run(executor, tapes)
         require_survivors([centre], self.shots)
 
         # The observable is needed on every outcome seen, the shifted circuits' included.

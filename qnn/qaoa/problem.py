@@ -88,19 +88,11 @@ class Problem:
                 graph colouring). "similarity" minimises minus Newman's modularity.
             weight: The edge attribute to read. Edges without it weigh 1.
         """
-        if not isinstance(G, nx.Graph) or G.is_directed() or not len(G):
-            raise ValueError(
-                "G must be an undirected networkx graph with at least one node (see "
-                f"G.to_undirected() and networkx.from_numpy_array); got {G!s:.60}."
-            )
+        weights = adjacency(G, weight)
         n_clusters = _checks.integer("n_clusters", n_clusters)
         _checks.choice("edges", edges, ("distance", "similarity"))
         _check_width(len(G) * n_clusters)
-        try:
-            couplings = nx.to_numpy_array(G, weight=weight)
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"The edges' {weight!r} must be real numbers: {error}.") from None
-        _checks.finite(f"The edges' {weight!r}", couplings)
+        couplings = weights.toarray()
         offset = float(np.trace(couplings))
         if edges == "similarity":
             couplings, offset = modularity_couplings(couplings)
@@ -223,15 +215,30 @@ class Problem:
         return f"<Problem: {self.n_variables} variables on {self.n_qubits} qubits>"
 
 
-def modularity_couplings(adjacency: np.ndarray) -> tuple[np.ndarray, float]:
+def adjacency(G: nx.Graph, weight: str | None) -> sparse.csr_array:
+    """A graph's checked edge weights, in the order of its nodes. Parallel edges add up."""
+    if not isinstance(G, nx.Graph) or G.is_directed() or not len(G):
+        raise ValueError(
+            "G must be an undirected networkx graph with at least one node (see "
+            f"G.to_undirected() and networkx.from_numpy_array); got {G!s:.60}."
+        )
+    try:
+        matrix = nx.to_scipy_sparse_array(G, weight=weight, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"The edges' {weight!r} must be real numbers: {error}.") from None
+    _checks.finite(f"The edges' {weight!r}", matrix.data)
+    return matrix
+
+
+def modularity_couplings(weights: np.ndarray) -> tuple[np.ndarray, float]:
     """(W, offset) with −modularity = offset + Σ_{i<j} W_ij·[lᵢ = lⱼ]."""
-    if adjacency.min() < 0 or not adjacency.any():
+    if weights.min() < 0 or not weights.any():
         raise ValueError(
             "Modularity needs similarities of at least 0, and one above 0; got weights from "
-            f"{adjacency.min():g} to {adjacency.max():g}."
+            f"{weights.min():g} to {weights.max():g}."
         )
     # A loop meets its node twice.
-    shares = adjacency + np.diag(adjacency.diagonal())
+    shares = weights + np.diag(weights.diagonal())
     shares /= shares.sum()
     degrees = shares.sum(axis=1)
     excess = np.outer(degrees, degrees) - shares

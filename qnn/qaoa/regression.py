@@ -21,6 +21,8 @@ from qnn.qaoa.refinement import STEP_LEVELS, STEP_PRECISION
 from qnn.qaoa.sampler import Budget, Sampler
 
 MAX_FEATURES = 5000
+# The XY mixer has a gate for each pair of levels.
+MAX_LEVELS = 256
 # By encoding: a few thousand states a circuit, and far fewer shots.
 QUBITS = {"one-hot": 24, "binary": 12}
 
@@ -215,6 +217,11 @@ class QAOARegressor(RegressorMixin, QAOAEstimator):
         if not values.ndim or not values.size or values.shape[:-1] not in ((), (n_features,)):
             raise ValueError(
                 f"{name} must have shape (k,) or ({n_features}, k); got {values.shape}."
+            )
+        if values.shape[-1] > MAX_LEVELS:
+            raise TooLargeError(
+                f"{name} has {values.shape[-1]:,} entries for each weight, and the limit is "
+                f"{MAX_LEVELS}. Use a coarser grid with refine=True, or a few binary digits."
             )
         _checks.finite(name, values)
         return Grid(np.broadcast_to(values, (n_features, values.shape[-1])), one_hot)

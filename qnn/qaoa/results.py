@@ -56,7 +56,11 @@ class Evaluation:
 
 
 def compare(
-    every_cost: np.ndarray, costs: np.ndarray, shares: np.ndarray, uniform_valid_share: float
+    every_cost: np.ndarray,
+    costs: np.ndarray,
+    shares: np.ndarray,
+    uniform_valid_share: float,
+    offset: float,
 ) -> Evaluation:
     """Judge valid outcomes, with these `costs` and `shares`, against every valid state's cost."""
     best, worst = float(every_cost.min()), float(every_cost.max())
@@ -73,5 +77,5 @@ def compare(
         uniform_p_optimum=float(np.mean(every_cost <= best + rounding)) * uniform_valid_share,
         uniform_valid_share=uniform_valid_share,
         uniform_approximation_ratio=ratio(every_cost.mean()),
-        optimum=best,
+        optimum=best + offset,
     )

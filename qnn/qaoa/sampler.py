@@ -14,7 +14,7 @@ from qnn.devices.executor import Executor
 from qnn.qaoa import objectives
 from qnn.qaoa.angles import default_ramp, descend, growth, lbfgs
 from qnn.qaoa.circuit import XY_MIXERS
-from qnn.qaoa.measurement import Circuits, is_noisy, require_survivors
+from qnn.qaoa.measurement import Circuits, is_noisy, require_room, require_survivors
 from qnn.qaoa.problem import Problem
 from qnn.qaoa.simulation import Simulation
 from qnn.simulator import engine
@@ -78,9 +78,8 @@ class Sampler:
         self.executor = Executor(device, seed)
         self.rng = self.executor.rng
         self.builtin = self.executor.builtin
-        self.noisy = is_noisy(self.executor)
         self.usage = Usage()
-        if self.noisy:
+        if is_noisy(self.executor):
             budget = NOISY_BUDGET
         qubits = budget.qubits if self.builtin else min(budget.qubits, GENERAL_QUBITS)
         qubits = min(qubits, self.executor.max_wires or qubits)
@@ -111,6 +110,7 @@ class Sampler:
     ) -> list[np.ndarray]:
         if self.builtin:
             return [Simulation(p, self.mixer).sample(angles, shots, self.rng) for p in problems]
+        require_room(self.executor, max((p.n_qubits for p in problems), default=0))
         circuits = [Circuits(problem, self.mixer, shots) for problem in problems]
         results = self.executor.run([each.tape(angles) for each in circuits])
         batch = [each.read(result) for each, result in zip(circuits, results, strict=True)]

@@ -14,7 +14,7 @@ from qnn.devices.executor import Executor, portable, wire_labels
 from qnn.qaoa import objectives
 from qnn.qaoa.angles import default_ramp, growth, interpolate
 from qnn.qaoa.circuit import XY_MIXERS, layered_circuit
-from qnn.qaoa.measurement import Circuits, Outcomes, is_noisy, require_survivors
+from qnn.qaoa.measurement import Circuits, Outcomes, is_noisy, require_room, require_survivors
 from qnn.qaoa.problem import Problem
 from qnn.qaoa.results import Evaluation, Result, compare
 from qnn.qaoa.sampler import shots_for
@@ -112,7 +112,12 @@ class QAOA:
         """The circuit, from angles to the mean of the cost Hamiltonian (with any penalty)."""
         device = self._executor.open(self.problem.n_qubits)
         circuit = layered_circuit(self._encoded, self._xy, wire_labels(device))
-        return qml.QNode(circuit, device, shots=self._shots)
+
+        def qaoa(angles: Any) -> Any:
+            self._check_shape(qml.math.shape(angles))
+            return circuit(angles)
+
+        return qml.QNode(qaoa, device, shots=self._shots)
 
     def ramp(self) -> np.ndarray:
         """The linear schedule that `solve` starts from."""
@@ -128,7 +133,7 @@ class QAOA:
         foreign = _arrays.interface(angles) in ("torch", "jax")
         exact = not self._shots and not is_noisy(self._executor)
         if exact and (nested or foreign or not self._executor.builtin):
-            self._check_shape(angles.shape)
+            require_room(self._executor, self.problem.n_qubits)
             _arrays.inspect(partial(_checks.finite, "angles"), angles)
             return self.qnode(angles)
         plain = _arrays.concrete(angles)
@@ -164,26 +169,35 @@ class QAOA:
         In the penalty form the probabilities add up to the valid share. `angles` default to
         `angles_`.
         """
+        probabilities, problem = self._probabilities(angles), self.problem
+        return cost_table(problem.encoding, problem.matrix, problem.offset), probabilities
+
+    def _probabilities(self, angles: Any) -> np.ndarray:
         engine.require_memory(self._encoded.encoding.sizes)
         problem = self.problem
         probabilities = self._simulation.state(self._scaled(angles)).probabilities()
-        if self._encoded is not problem:
-            places = np.diag(2.0 ** np.arange(problem.n_qubits)[::-1])
-            probabilities = probabilities[cost_table(problem.encoding, places, 0.0).astype(int)]
-        return cost_table(problem.encoding, problem.matrix, problem.offset), probabilities
+        if self._encoded is problem:
+            return probabilities
+        places = np.diag(2.0 ** np.arange(problem.n_qubits)[::-1])
+        return probabilities[cost_table(problem.encoding, places, 0.0).astype(int)]
 
     def evaluate(self, angles: Any = None) -> Evaluation:
         """A diagnostic, which looks at every state's cost. `angles` default to `angles_`.
 
         It is exact on the simulator, and runs one circuit on any other device.
         """
-        problem, uniform = self.problem, self.problem.n_states / self._encoded.n_states
+        # A large offset would round distinct costs into ties.
+        problem = Problem(self.problem.matrix, self.problem.encoding.groups)
         if self._executor.builtin:
-            costs, probabilities = self.distribution(angles)
-            return compare(costs, costs, probabilities, uniform)
-        every_cost = cost_table(problem.encoding, problem.matrix, problem.offset)
-        outcomes = self._valid_outcomes(self._scaled(angles), self._shots)
-        return compare(every_cost, problem.bit_costs(outcomes.bits), outcomes.shares, uniform)
+            engine.require_memory(self._encoded.encoding.sizes)
+        costs = every_cost = cost_table(problem.encoding, problem.matrix, 0.0)
+        if self._executor.builtin:
+            shares = self._probabilities(angles)
+        else:
+            outcomes = self._valid_outcomes(self._scaled(angles), self._shots)
+            costs, shares = problem.bit_costs(outcomes.bits), outcomes.shares
+        uniform = problem.n_states / self._encoded.n_states
+        return compare(every_cost, costs, shares, uniform, self.problem.offset)
 
     def solve(
         self,
@@ -246,8 +260,9 @@ class QAOA:
         sizes, bytes_each = self._encoded.encoding.sizes, 72 if objective == "cvar" else 48
         if not on_device and steps and (self._executor.builtin or tune_on == "simulator"):
             engine.require_memory(sizes, bytes_each)
+        # A device that is too small says so now, not after the tuning.
+        require_room(self._executor, self.problem.n_qubits)
         if self._executor.max_wires is not None:
-            # A device that is too narrow says so now, not after the tuning.
             self._executor.open(self.problem.n_qubits)
         tuned = bool(steps) and (on_device or engine.fits(sizes, bytes_each))
         history: list[float] = []
@@ -314,7 +329,7 @@ class QAOA:
             outcomes = Outcomes(encoding.bits(encoding.unravel(indices)), counts / shots)
         else:
             circuits = Circuits(self._encoded, self._xy, shots)
-            outcomes = circuits.read(self._executor.run([circuits.tape(scaled)])[0])
+            (outcomes,) = circuits.run(self._executor, [circuits.tape(scaled)])
         valid = self.problem.encoding.valid(outcomes.bits)
         outcomes = Outcomes(outcomes.bits[valid], outcomes.shares[valid])
         require_survivors([outcomes], shots)

@@ -16,12 +16,13 @@ from qnn.devices.executor import Executor
 from qnn.qaoa import cluster_input
 from qnn.qaoa.cluster_splits import Split
 from qnn.qaoa.cluster_tasks import together
+from qnn.qaoa.problem import adjacency
 from qnn.qaoa.sampler import Sampler
 
 IRIS = load_iris().data
 FOUR = np.array([[0, 0], [3, 3], [0.2, 0.1], [3.1, 2.8]])
 POINTS = random_points(30, 0)
-EDGES = cluster_input.adjacency(nx.gnm_random_graph(30, 90, seed=0), None)
+EDGES = adjacency(nx.gnm_random_graph(30, 90, seed=0), None)
 CELLS = np.arange(30) % 18
 
 

@@ -138,3 +138,9 @@ def test_too_many_rows_for_a_matrix_are_refused():
 def test_predict_takes_no_graph():
     with pytest.raises(ValueError, match=r"shape \(n_new, 4\)"):
         QAOAClustering().fit(nx.path_graph(4)).predict(nx.path_graph(4))
+
+
+@pytest.mark.parametrize("objective", ["sum", "variance"])
+def test_a_metric_that_gives_negative_distances_is_refused(objective):
+    with pytest.raises(ValueError, match="at least 0"):
+        QAOAClustering(2, objective, lambda a, b: -abs(a - b).sum()).fit(np.eye(4))

@@ -319,6 +319,7 @@ def test_scikit_learns_checks(estimator, check):
         ({"levels": np.ones((2, 4))}, r"shape \(k,\) or \(3, k\)"),
         ({"levels": [0, np.inf]}, "infinite"),
         ({"levels": range(9), "max_qubits": 8}, "takes 9 qubits"),
+        ({"levels": range(20_000)}, "limit is 256"),
         ({"max_qubits": 2}, "takes 3 qubits"),
         ({"refine": False}, "needs a grid"),
         ({"alpha": -1}, "alpha"),

@@ -354,3 +354,29 @@ def test_too_large_is_refused_before_any_work():
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("shape", [(2, 3), (2, 2), (3, 3), (6,)])
+def test_the_qnode_refuses_angles_of_another_shape(shape):
+    qaoa = qnn.QAOA(qnn.Problem.from_graph(nx.path_graph(3), 2), depth=3)
+    with pytest.raises(ValueError, match=r"shape \(3, 2\)"):
+        qaoa.qnode(np.ones(shape))
+
+
+@pytest.mark.parametrize("device", ["default.qubit", "lightning.qubit", "default.mixed"])
+def test_a_general_simulator_is_not_sent_more_than_memory_holds(device):
+    graph, angles = nx.cycle_graph(8), np.ones((1, 2))
+    qaoa = qnn.QAOA(qnn.Problem.from_graph(graph, 6), 1, device=device)
+    for call in (qaoa.solve, qaoa.energy, qaoa.value_and_grad, qaoa.evaluate):
+        with pytest.raises(qnn.TooLargeError, match="all 48 qubits"):
+            call(angles)
+    with pytest.raises(qnn.TooLargeError, match="all 48 qubits"):
+        qnn.QAOAClustering(2, device=device, max_qubits=48).fit(np.arange(25.0)[:, None])
+
+
+@pytest.mark.parametrize("device", [None, "default.qubit"])
+def test_an_offset_makes_no_other_state_optimal(device):
+    problem = qnn.Problem.from_qubo(np.diag([1.0, -2.0, 1.0]), offset=1e15)
+    found = qnn.QAOA(problem, device=device).evaluate(np.zeros((1, 2)))
+    assert (found.p_optimum, found.uniform_p_optimum) == pytest.approx((1 / 8, 1 / 8))
+    assert found.optimum == 1e15 - 2
