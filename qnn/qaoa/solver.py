@@ -10,6 +10,7 @@ from autograd.tracer import isbox
 
 from qnn import _arrays, _checks
 from qnn._training import Callback, Step, progress_bar
+from qnn.devices.autodiff import measured
 from qnn.devices.executor import Executor, portable, wire_labels
 from qnn.qaoa import objectives
 from qnn.qaoa.angles import default_ramp, growth, interpolate
@@ -126,7 +127,8 @@ class QAOA:
     def energy(self, angles: Any) -> Any:
         """The mean cost, with any penalty. Differentiable under autograd, torch and jax.
 
-        Under an XY mixer, shots that noise left not one-hot are dropped first.
+        Under an XY mixer, shots that noise left not one-hot are dropped first. With shots or
+        noise there are first derivatives only.
         """
         angles = _arrays.floating(angles)
         nested = isbox(angles) and isbox(angles._value)
@@ -136,19 +138,20 @@ class QAOA:
             require_room(self._executor, self.problem.n_qubits)
             _arrays.inspect(partial(_checks.finite, "angles"), angles)
             return self.qnode(angles)
-        plain = _arrays.concrete(angles)
-        if nested or plain is None:
-            raise ValueError(
-                "With shots or noise, energy has first derivatives only, and cannot be compiled "
-                "or mapped by jax. Use qnode for that."
-            )
-        if isbox(angles) or (foreign and qml.math.requires_grad(angles)):
-            value, gradient = self.value_and_grad(plain)
-            # Equal to the value, with that gradient, in any framework.
-            change = angles - _arrays.like(plain, angles)
-            return value + (change * _arrays.like(gradient, angles)).sum()
-        scaled = self._scaled(plain)
-        if exact:
+        if not isbox(angles) and not foreign:
+            return self._value(angles)
+        self._check_shape(tuple(angles.shape))
+        flat = angles.reshape(-1)
+        return measured(self._measure, flat, flat[None], 1)[0]
+
+    def _measure(self, settings: np.ndarray, gradient: bool) -> np.ndarray:
+        each = settings.reshape(len(settings), -1, 2)
+        rows = [np.append(*self.value_and_grad(a)) if gradient else [self._value(a)] for a in each]
+        return np.array(rows)[:, None]
+
+    def _value(self, angles: Any) -> float:
+        scaled = self._scaled(angles)
+        if self._executor.builtin and not self._shots:
             simulation = self._simulation
             return self._own(simulation.state(scaled).expectation(simulation.table))
         return self._own(self._circuits().values(self._executor, objectives.mean, [scaled])[0])

@@ -2,11 +2,13 @@ import copy
 import itertools
 import pickle
 
+import jax
 import joblib
 import networkx as nx
 import numpy as np
 import pennylane as qml
 import pytest
+import torch
 
 import qnn
 
@@ -113,7 +115,6 @@ def test_under_noise_the_gradient_is_that_of_the_mean_over_valid_shots():
 
 @pytest.mark.parametrize("shots", [None, 50_000])
 def test_energy_differentiates_under_torch(shots):
-    torch = pytest.importorskip("torch")
     problem, angles = random_problem(3, [[0, 1]]), torch.tensor(ANGLES, requires_grad=True)
     energy = qnn.QAOA(problem, shots=shots, seed=0).energy(angles)
     energy.backward()
@@ -127,8 +128,23 @@ def test_second_derivatives_are_right_or_refused():
     above, below = (qaoa.value_and_grad(angles + np.array([step, 0]))[1] for step in (1e-5, -1e-5))
     hessian = qml.jacobian(qml.grad(qaoa.energy))(angles)
     np.testing.assert_allclose(hessian[0, 0], (above - below) / 2e-5, atol=1e-7)
-    with pytest.raises(ValueError, match="first derivatives only"):
-        qml.jacobian(qml.grad(qaoa.set_params(shots=10).energy))(angles)
+    sampled = qaoa.set_params(shots=10).energy
+    for hessian in (
+        lambda: qml.jacobian(qml.grad(sampled))(angles),
+        lambda: torch.autograd.functional.hessian(sampled, torch.tensor(ANGLES)),
+        lambda: jax.hessian(sampled)(jax.numpy.asarray(ANGLES)),
+    ):
+        with pytest.raises(NotImplementedError, match="first derivatives only"):
+            hessian()
+
+
+def test_a_sampled_energy_compiles_and_maps_under_jax():
+    problem, batch = qnn.Problem.from_graph(nx.cycle_graph(4), 2), np.stack([ANGLES, -ANGLES / 2])
+    sampled = qnn.QAOA(problem, shots=200_000, seed=0).energy
+    values, gradients = jax.jit(jax.vmap(jax.value_and_grad(sampled)))(jax.numpy.asarray(batch))
+    for angles, value, gradient in zip(batch, values, gradients, strict=True):
+        expected = qnn.QAOA(problem).value_and_grad(angles)
+        np.testing.assert_allclose(np.append(value, gradient), np.append(*expected), atol=0.05)
 
 
 def test_a_problem_beyond_the_simulator_is_sampled_at_the_ramp(monkeypatch):
