@@ -15,7 +15,7 @@ from qnn.rus.neuron import Neuron
 
 def outputs(neuron: Neuron, split: Callable[[Any], Layers], params: Any, rows: Any) -> Any:
     gradient = isbox(params) or isbox(rows)
-    layers = split(np.asarray(getval(params), dtype=float))
+    layers = split(np.array(getval(params), dtype=float))
     values, pull = fused.evaluate(neuron, layers, np.asarray(getval(rows), dtype=float), gradient)
     values = values.astype(params.dtype, copy=False)
     return _attach(params, rows, values, pull, layers[0][0]) if gradient else values
@@ -30,7 +30,7 @@ def _pull_back(argnums: tuple[int, ...], _: Any, args: tuple, __: Any) -> Callab
     params, rows, _, pull, weights = args
 
     def gradients(cotangent: Any) -> list[Any]:
-        d_params, d_theta = pull(np.asarray(getval(cotangent)))
+        d_params, d_theta = pull(getval(cotangent))
         found = ((weights @ d_theta).T if argnum else d_params for argnum in argnums)
         return [final(each.astype(params.dtype), params, rows, cotangent) for each in found]
 

@@ -69,23 +69,25 @@ class Neuron:
 
     def exact_pairs(self, theta: np.ndarray) -> np.ndarray:
         """P(success, output = 0 and 1) by formula, on a new last axis."""
-        pairs = self._formula(theta.ravel(), *self.rule(False))[0].T.reshape(*theta.shape, 2)
+        pairs = self._formula(np.tan(theta.ravel()), *self.rule(False))[0].T
+        pairs = pairs.reshape(*theta.shape, 2)
         return pairs / pairs.sum(-1, keepdims=True) if self.tries == math.inf else pairs
 
-    def _formula(self, theta: np.ndarray, shifts: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def _formula(self, tangent: np.ndarray, shifts: np.ndarray, weights: np.ndarray) -> np.ndarray:
         tries = 1 if self.tries == math.inf else int(self.tries)
-        return shift_rule.weighted_pairs(np.tan(theta), shifts, weights, self.order, tries)
+        return shift_rule.weighted_pairs(tangent, shifts, weights, self.order, tries)
 
     def measure(self, theta: np.ndarray, gradient: bool) -> np.ndarray:
         """The pairs and, if asked, their slopes: shape (1 or 2, 2, angles), from one job."""
         shifts, weights = self.rule(gradient)
         if self.exact_formula or not len(theta):
-            table = self._formula(theta, shifts, weights)
+            table = self._formula(tangent := np.tan(theta), shifts, weights)
         else:
             _checks.finite("The angles w·x + b", theta)
+            tangent = np.tan(theta)
             table = np.tensordot(weights, self._shifted(theta, shifts), 1).transpose(0, 2, 1).copy()
         if gradient and self.shots is None:
-            shift_rule.mend_rare_slopes(table, np.tan(theta), self.order)
+            shift_rule.mend_rare_slopes(table, tangent, self.order)
         if self.tries == math.inf:
             # Every shot succeeds in the end, so the single try's pair is normalised.
             table /= table[0].sum(0)
@@ -102,7 +104,7 @@ class Neuron:
         if self.shots * rate < FEWEST_SURVIVORS:
             raise NoSurvivorsError.after(self.shots, rate)
         if self.executor.builtin:
-            exact = self._formula(angles, *self.rule(False))[0].T
+            exact = self._formula(np.tan(angles), *self.rule(False))[0].T
             pairs = readout.draw(exact, self.shots, self.executor.rng)
             if self.tries == math.inf:
                 unending = readout.draw(expected, self.shots, self.executor.rng)
