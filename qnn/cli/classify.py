@@ -10,7 +10,7 @@ from qnn.cli import columns
 from qnn.cli.job import Job
 from qnn.cli.pipeline import class_columns, prepared
 from qnn.cli.split import roles, split
-from qnn.cli.table import count
+from qnn.cli.wording import count
 
 _OPTIONS = (
     *("hidden", "order", "tries", "encoding", "diff_method"),

@@ -8,7 +8,7 @@ import qnn
 from qnn.cli import columns, edges
 from qnn.cli.job import Job, usage
 from qnn.cli.pipeline import prepared
-from qnn.cli.table import count
+from qnn.cli.wording import count
 
 _OPTIONS = ("n_clusters", "edges", "objective", "metric", "n_jobs", "max_qubits", "depth")
 

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from qnn.cli.limits import MAX_CATEGORIES, MAX_CELLS
-from qnn.cli.table import MISSING_NUMBER, MISSING_TEXT, Table, count, listing, number_in
+from qnn.cli.table import MISSING_NUMBER, MISSING_TEXT, Table, number_in
+from qnn.cli.wording import count, listing
 from qnn.errors import TooLargeError
 from qnn.storage.names import fold
 

@@ -11,17 +11,16 @@ from typing import Any
 
 import click
 
-from qnn.cli import options
+from qnn.cli import datasets, options
 from qnn.cli.options import COUNT, FILE
+from qnn.cli.wording import printable
 
-_DATA = """DATA is a CSV file or a built-in name: iris, wine, cancer, digits, moons, circles,
-diabetes, or, xor."""
+_DATA = f"DATA is a CSV file or a built-in name: {', '.join(datasets.NAMES)}."
 _INTERRUPTED = 130
 
 
 def _fail(message: str, status: int) -> Any:
-    words = "".join(c if c.isprintable() else " " for c in message).split()
-    click.echo(f"qnn: {' '.join(words)}", err=True)
+    click.echo(f"qnn: {' '.join(printable(message).split())}", err=True)
     sys.exit(status)
 
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from qnn.cli import columns
-from qnn.cli.table import Table, count, listing
+from qnn.cli.table import Table
+from qnn.cli.wording import count, listing
 from qnn.storage.names import fold
 
 _ENDS = ("source target", "from to", "u v", "src dst", "node1 node2", "node_1 node_2")

@@ -16,7 +16,8 @@ import qnn
 from qnn.cli import datasets
 from qnn.cli.output import csv_pieces
 from qnn.cli.reading import Dialect, read_text
-from qnn.cli.table import Table, count, listing
+from qnn.cli.table import Table
+from qnn.cli.wording import count, listing, printable
 from qnn.storage.atomic import replacing
 
 _WRITTEN = ("save", "output", "plot", "checkpoint")
@@ -130,8 +131,7 @@ class Job:
         if self["json"]:
             return
         for line in (*dict.fromkeys(self.notes), *lines):
-            # A column's name must not move the cursor.
-            click.echo("".join(c if c.isprintable() else " " for c in line), err=err)
+            click.echo(printable(line), err=err)
         self.notes.clear()
 
     def report(self, facts: dict[str, Any], lines: list[str]) -> None:

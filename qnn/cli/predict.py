@@ -11,7 +11,8 @@ from qnn.cli import columns
 from qnn.cli.job import Job
 from qnn.cli.output import csv_pieces
 from qnn.cli.pipeline import class_columns
-from qnn.cli.table import Table, count
+from qnn.cli.table import Table
+from qnn.cli.wording import count
 from qnn.storage.names import fold
 
 

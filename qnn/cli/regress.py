@@ -7,7 +7,7 @@ from qnn.cli import columns
 from qnn.cli.job import Job, usage
 from qnn.cli.pipeline import prepared
 from qnn.cli.split import roles, split
-from qnn.cli.table import count
+from qnn.cli.wording import count
 
 _OPTIONS = ("encoding", "fit_intercept", "alpha", "max_iter", "max_qubits", "depth")
 

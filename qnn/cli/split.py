@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qnn.cli.table import count
+from qnn.cli.wording import count
 
 
 def split(

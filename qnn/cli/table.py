@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from qnn.cli.reading import Dialect, read_cells
+from qnn.cli.wording import count, listing
 from qnn.storage.names import fold
 
 # `number` reads a decimal point, with commas or spaces between thousands. A decimal comma is read
@@ -19,15 +20,6 @@ MISSING_TEXT = {"", "na", "n/a", "#n/a", "nan", "null", "?"}
 MISSING_NUMBER = MISSING_TEXT | {"none"}
 _TOTALS = {"total", "totals", "grand total", "sum", "average", "mean"}
 _ROWS_SEEN = 100  # Enough to get past any title and to tell the header from the data.
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def listing(names: Iterable[Any], most: int = 12) -> str:
-    shown = [repr(name) for name in names]
-    return ", ".join(shown[:most] + ["…"] * (len(shown) > most))
 
 
 def number_in(cell: str, mark: str) -> str:
