@@ -20,35 +20,6 @@ except ModuleNotFoundError as error:
 __all__ = ["RUSLayer", "RUSNetwork"]
 
 
-def _activation(theta: torch.Tensor, order: int) -> torch.Tensor:
-    return torch.sigmoid(closed_form.log_odds(torch.tan(theta), order, torch))
-
-
-class _Activation(torch.autograd.Function):
-    """The activation with its slope in closed form, which is itself differentiable."""
-
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(theta: torch.Tensor, order: int) -> torch.Tensor:
-        return _activation(theta, order)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple, output: torch.Tensor) -> None:
-        theta, ctx.order = inputs
-        ctx.save_for_backward(theta, output)
-        ctx.save_for_forward(theta, output)
-
-    @staticmethod
-    def backward(ctx: Any, *cotangents: torch.Tensor) -> tuple[torch.Tensor, None]:
-        theta, q = ctx.saved_tensors
-        return cotangents[0] * closed_form.slope(torch.tan(theta), q, ctx.order), None
-
-    @staticmethod
-    def jvp(ctx: Any, *tangents: torch.Tensor) -> torch.Tensor:
-        return _Activation.backward(ctx, tangents[0])[0]
-
-
 @torch.compiler.disable
 def _follow_torch_seed(neuron: Neuron, seed: _checks.Seed) -> None:
     """With no seed of their own, shots come from torch's generator, as dropout's masks do."""
@@ -75,8 +46,8 @@ class RUSLayer(torch.nn.Module):
         out_features: Neurons.
         order: See `Network`, as for `shots`, `tries` and `seed`.
         qdevice: The quantum device, as `Network`'s `device`.
-        diff_method: "best" is the closed-form slope on the exact built-in simulator, and
-            "parameter-shift" anywhere else. "backprop" is torch's own autodiff.
+        diff_method: "best" is "backprop", torch's own autodiff, on the exact built-in simulator,
+            and "parameter-shift" anywhere else.
         device: Where torch keeps the parameters, as `dtype` is their precision.
 
     Attributes:
@@ -181,10 +152,7 @@ class RUSLayer(torch.nn.Module):
         if not neuron.exact_formula or neuron.diff_method != "backprop":
             _follow_torch_seed(neuron, self._settings["seed"])
             return neuron.activation(theta)
-        # The compiler fuses the plain formula itself, and takes no custom forward mode.
-        if self._settings["diff_method"] == "backprop" or torch.compiler.is_compiling():
-            return _activation(theta, neuron.order)
-        return _Activation.apply(theta, neuron.order)
+        return torch.sigmoid(closed_form.log_odds(torch.tan(theta), neuron.order, torch))
 
     def extra_repr(self) -> str:
         return ", ".join(f"{k}={v!r}" for k, v in self.get_params().items() if v is not None)

@@ -28,12 +28,6 @@ def log_odds(tangent: Any, order: int, xp: Any = qml.math) -> Any:
     return xp.log(tangent * tangent + floor(tangent)) * 2**order
 
 
-def slope(tangent: Any, q: Any, order: int) -> Any:
-    """dq/dθ from tan θ and the activation q."""
-    cotangent = tangent / (tangent * tangent + floor(tangent))
-    return (q - q * q) * (tangent + cotangent) * 2 ** (order + 1)
-
-
 def activation(theta: Any, order: int = 1) -> Any:
     """The probability that a neuron outputs 1, given that it succeeds.
 
