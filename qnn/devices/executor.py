@@ -10,6 +10,8 @@ import numpy as np
 import pennylane as qml
 
 from qnn import _checks
+from qnn.devices.host import bits_a_wire
+from qnn.devices.ibm_survivors import survivors
 from qnn.errors import TooLargeError
 
 BUILTIN = "qnn.simulator"
@@ -27,8 +29,18 @@ def _is_qiskit_backend(device: Any) -> bool:
     return providers is not None and isinstance(device, providers.BackendV2)
 
 
+def _refuse_stock_remote(device: Any) -> None:
+    remote = sys.modules.get("pennylane_qiskit.remote")
+    if remote and isinstance(device, remote.RemoteDevice) and not hasattr(device, "needs_shots"):
+        raise ValueError(
+            "A 'qiskit.remote' device sends a job for each circuit, past the cap on shots, and "
+            "its pickle holds your token. Give its backend as the device, or qnn.IBMDevice."
+        )
+
+
 def portable(device: Any) -> Any:
     """`device` in a form that is safe to pickle: a Qiskit backend would carry its token."""
+    _refuse_stock_remote(device)
     if getattr(device, "_statevector", None) is not None:
         # A used Lightning device holds a C++ state, which it rebuilds when missing.
         device = copy.copy(device)
@@ -52,6 +64,7 @@ class Executor:
     """
 
     def __init__(self, device: Any = None, seed: _checks.Seed = None) -> None:
+        _refuse_stock_remote(device)
         self.device = device
         self.rng = _checks.generator(seed)
         self.builtin = is_builtin(device)
@@ -125,6 +138,12 @@ class Executor:
         if self.max_wires is not None and self.max_wires < n_wires:
             raise TooLargeError(
                 f"The circuit needs {n_wires} wires, and the device has {self.max_wires}."
+            )
+        rehearsing = survivors.get() is not None
+        if rehearsing and not (self.builtin or self.hardware or bits_a_wire(self.device)):
+            # Another maker's hardware would run the circuits, and bill for them.
+            raise ValueError(
+                f"A dry run cannot stand in for {self.device!r}. Give the model device='ibm:NAME'."
             )
         seed = int(self.rng.integers(2**31))
         if self.hardware:

@@ -124,7 +124,11 @@ class IBMDevice(RemoteDevice):
         """The Qiskit backend."""
         return self._connection.backend
 
-    compile_backend = backend
+    @property
+    def compile_backend(self) -> Any:
+        """The backend that circuits are transpiled for."""
+        machine, backend = Machine.of(self.backend), self.backend
+        return LocalBackend(backend.name, machine.target) if machine.fractional else backend
 
     @property
     def service(self) -> Any:
@@ -182,7 +186,8 @@ class IBMDevice(RemoteDevice):
         step = Step(programs, self._compile)
         if self._mitigate:
             step.add_calibrations(Machine.of(self.backend).calibration_circuits)
-        jobs = ibm_jobs.split(step.pubs, self._options.twirls)
+        jobs = ibm_jobs.split(step.pubs, self._options.twirl)
+        session = self._connection.mode()
         if rehearsal is not None:
             delay = self._options.repetition_delay
             delay = Machine.of(self.backend).repetition_delay if delay is None else delay
@@ -190,15 +195,16 @@ class IBMDevice(RemoteDevice):
             noisy = self.noisy
             pairs = zip(programs, step.compiled, strict=True)
             return tuple(forecast(*pair, noisy, rehearsal.rng) for pair in pairs)
+        submits = [self._submitter(pubs, session) for pubs in jobs]
         bits = ibm_jobs.run(
-            jobs, self._submitter, self._cap, self.job_ids, lambda e: describe(e, self.backend)
+            jobs, submits, self._cap, self.job_ids, lambda e: describe(e, self.backend)
         )
         if self.tracker.active:
             self.tracker.update(
                 batches=1,
                 jobs=len(jobs),
                 executions=sum(len(pub.angles) for pub in step.pubs),
-                shots=sum(pub.executions for pub in step.pubs),
+                shots=sum(pub.executions for pubs in jobs for pub in pubs),
             )
             self.tracker.record()
         return step.results(bits)
@@ -232,12 +238,12 @@ class IBMDevice(RemoteDevice):
         # Qiskit lays out without looking inside conditions, which can scatter their qubits.
         layout = circuit.layout and circuit.layout.initial_index_layout(filter_ancillas=True)
         options = {"initial_layout": layout, **self._transpile_args}
-        return transpile(to_qiskit(shape), self.backend, **options)
+        return transpile(to_qiskit(shape), self.compile_backend, **options)
 
-    def _submitter(self, pubs: Sequence[Pub]) -> Callable[[Sequence[Any]], Any]:
+    def _submitter(self, pubs: Sequence[Pub], session: Any) -> Callable[[Sequence[Any]], Any]:
         backend, seed = self.backend, None
         if self._connection.simulated:
             seed = int(self._rng.integers(1, 2**31))
             run = simulation(backend, pubs, self.noisy) if self._noise else AerSimulator().run
             backend = LocalBackend(backend.name, Machine.of(backend).target, run)
-        return submitter(backend, self._connection.mode(), self._options.for_job(seed))
+        return submitter(backend, session, self._options.for_job(seed))

@@ -3,6 +3,7 @@
 import difflib
 import os
 from collections import OrderedDict
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, cached_property, partial
 from typing import Any, ClassVar
@@ -16,6 +17,7 @@ from qiskit_aer.backends.aerbackend import AerBackend
 from qiskit_ibm_runtime import fake_provider
 from qiskit_ibm_runtime.accounts import AccountNotFoundError
 from qiskit_ibm_runtime.fake_provider.fake_backend import FakeBackendV2
+from qiskit_ibm_runtime.utils.backend_converter import convert_to_target
 from qiskit_ibm_runtime.utils.default_session import get_cm_session
 
 from qnn.devices.ibm_readout import calibration_circuits
@@ -30,13 +32,27 @@ _USUAL_REPETITION_DELAY = 250e-6
 
 
 class Machine:
-    """What is worked out once for a backend, and shared by every device on it."""
+    """What is worked out once for a backend, and shared by every device on it.
+
+    Attributes:
+        fractional: Whether the backend has IBM's fractional gates, RX and RZZ.
+        target: The backend's gates less those. IBM rejects them under twirling, and RZZ at most
+            of the angles that it could be bound to.
+    """
 
     _known: ClassVar["WeakKeyDictionary[BackendV2, Machine]"] = WeakKeyDictionary()
 
     def __init__(self, backend: BackendV2, version: Any) -> None:
         self._version = version
-        self.target = backend.target
+        # Kept, since the version may be its id.
+        self.target = self._whole_target = backend.target
+        self.fractional = isinstance(backend, runtime.IBMBackend | FakeBackendV2) and any(
+            gate in self.target for gate in ("rx", "rzz")
+        )
+        if self.fractional:
+            self.target = convert_to_target(
+                backend.configuration(), backend.properties(), include_fractional_gates=False
+            )
         self.repetition_delay = (
             getattr(backend, "default_rep_delay", None) or _USUAL_REPETITION_DELAY
         )
@@ -74,7 +90,7 @@ class Connection:
             backend = _by_name(backend.removeprefix("ibm:"), session or get_cm_session())
         elif not isinstance(backend, BackendV2):
             raise ValueError(f"backend must be 'ibm:NAME' or a Qiskit backend; got {backend!r}.")
-        if backend.num_qubits is None:
+        if _calibrated(backend).num_qubits is None:
             raise ValueError(f"{backend.name} has no fixed number of qubits. Use AerSimulator.")
         self.name: str = backend.name
         self.hardware = by_account or not isinstance(backend, _SIMULATORS)
@@ -87,7 +103,7 @@ class Connection:
     @property
     def backend(self) -> Any:
         if self._backend is None:
-            self._backend = _by_name(self.name, None, self._instance)
+            self._backend = _calibrated(_by_name(self.name, None, self._instance))
         return self._backend
 
     @property
@@ -99,7 +115,8 @@ class Connection:
         """The Batch or Session that was given, which a pickled copy joins again by its id."""
         if self._session is None and self._saved_session is not None:
             kind, session_id = self._saved_session
-            self._session = kind.from_id(session_id, self.backend.service)
+            join = partial(kind.from_id, session_id, self.backend.service)
+            self._session = _ask(self.name, join, self.backend)
         return self._session
 
     @session.setter
@@ -145,11 +162,27 @@ def _by_name(name: str, session: Any, instance: str | None = None) -> Any:
         return _fake(name)
     if session is not None and name in ("least_busy", session.backend()):
         return session._backend
-    try:
+
+    def connect() -> Any:
         service = runtime.QiskitRuntimeService(**({"instance": instance} if instance else {}))
         if name == "least_busy":
             return service.least_busy(operational=True, simulator=False)
         return service.backend(name)
+
+    return _ask(name, connect)
+
+
+def _calibrated(backend: Any) -> Any:
+    """`backend`, after the request that a real one makes when its gates are first wanted."""
+    if isinstance(backend, runtime.IBMBackend):
+        _ask(backend.name, lambda: backend.target, backend)
+    return backend
+
+
+def _ask(name: str, request: Callable[[], Any], backend: Any = None) -> Any:
+    """The answer to a request about a backend, or an error that holds no token."""
+    try:
+        return request()
     except AccountNotFoundError:
         failure: Exception = ConnectionError(
             f"'ibm:{name}' needs an IBM Quantum account, and none was found. Get an API key at "
@@ -163,7 +196,7 @@ def _by_name(name: str, session: Any, instance: str | None = None) -> Any:
             "QiskitRuntimeService().backends() lists those that it has."
         )
     except Exception as error:
-        failure = ConnectionError(f"Could not reach 'ibm:{name}'. {describe(error)}")
+        failure = ConnectionError(f"Could not reach 'ibm:{name}'. {describe(error, backend)}")
     # Raised out here, so that the original error, which may quote the token, is not attached.
     raise failure
 
@@ -179,6 +212,7 @@ def describe(error: BaseException, backend: Any = None) -> str:
             saved = runtime.QiskitRuntimeService.saved_accounts()
             tokens += [account["token"] for account in saved.values()]
     text = f"{type(error).__name__}: {error}"
-    for token in filter(None, tokens):
-        text = text.replace(str(token), "<token>")
+    # A token pasted with its line end is quoted with that escaped.
+    for token in filter(None, (str(token or "").strip() for token in tokens)):
+        text = text.replace(token, "<token>")
     return text

@@ -15,6 +15,12 @@ from qnn.errors import TooLargeError
 DEFAULT_MAX_SHOTS = 1_000_000
 
 
+def program_id() -> str:
+    """A name that this program shares with its worker processes, and with no other."""
+    # Python draws this value once for a program, and hands it to each worker process.
+    return hashlib.sha256(multiprocessing.current_process().authkey).hexdigest()[:32]
+
+
 class ShotCap:
     """Counts shots in a small temporary file, since an object's copies would each count anew.
 
@@ -31,9 +37,7 @@ class ShotCap:
 
     @property
     def _path(self) -> Path:
-        # Python draws this value once for a program, and hands it to each worker process.
-        program = hashlib.sha256(multiprocessing.current_process().authkey).hexdigest()[:32]
-        return Path(tempfile.gettempdir()) / f"qnn-shots-{self._name or program}"
+        return Path(tempfile.gettempdir()) / f"qnn-shots-{self._name or program_id()}"
 
     @property
     def spent(self) -> int:

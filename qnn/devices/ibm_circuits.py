@@ -69,6 +69,7 @@ class Compiled:
         readers: The physical qubit behind each bit of a shot.
         readout_errors: The chance that each bit of a shot is misread.
         measures_midway: Whether a measured qubit or its result is used again.
+        broadcasts: The measured bits that conditions test.
         fidelity: The chance that no gate errs.
         seconds: The length of the longest path.
         memory: Control instructions on the busiest qubit.
@@ -82,7 +83,9 @@ class Compiled:
         self.readers = [0] * circuit.num_clbits
         self.readout_errors = np.zeros(circuit.num_clbits)
         self.fidelity = 1.0
-        self.measures_midway = circuit.has_control_flow_op()
+        conditions = (step.operation for step in circuit.data if step.is_control_flow())
+        self.broadcasts = len({operation.condition[0] for operation in conditions})
+        self.measures_midway = self.broadcasts > 0
         measured: set[int] = set()
         clock: dict[int, float] = defaultdict(float)
         memory: dict[int, int] = defaultdict(int)

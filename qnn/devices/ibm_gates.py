@@ -141,10 +141,7 @@ def bind_input_bits(gates: list[Gate], n_wires: int) -> list[Gate]:
 
 
 def expand(gates: list[Gate]) -> Iterator[Gate]:
-    """Write Z strings and XXYY in the plugin's gates, two CNOTs for a pair of wires.
-
-    RZZ is avoided: where it is native, IBM rejects most of the angles that it could be bound to.
-    """
+    """Write Z strings and XXYY in the plugin's gates, two CNOTs for a pair of wires."""
     for gate in gates:
         *others, last = gate.wires
         steps = [gate]

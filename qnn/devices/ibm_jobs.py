@@ -10,11 +10,12 @@ from qnn.devices.ibm_cap import ShotCap
 from qnn.devices.ibm_circuits import REGISTER, Compiled
 from qnn.errors import TooLargeError
 
-# For one job, from IBM's guide "Job limits".
+# For one job, from IBM's guides "Job limits" and "Execute dynamic circuits".
 LIMITS = {
     "executions": 10_000_000,
     "control instructions on a qubit": 26_800_000,
     "two-qubit gates": 5_000_000,
+    "measurements that conditions test": 2400,
 }
 
 
@@ -27,25 +28,34 @@ class JobError(RuntimeError):
 
 
 class Pub(NamedTuple):
-    """One circuit, to be run `shots` times for each row of `angles`."""
+    """One circuit, to be run `shots` times for each row of `angles`.
+
+    Twirling rounds the shots up by `surplus`, which IBM runs and bills too.
+    """
 
     compiled: Compiled
     angles: np.ndarray
     shots: int
+    surplus: int = 0
 
     @property
     def executions(self) -> int:
-        return len(self.angles) * self.shots
+        return len(self.angles) * (self.shots + self.surplus)
 
 
-def split(pubs: Sequence[Pub], copies: int = 1) -> list[list[Pub]]:
-    """Fill one job after another, keeping rows in order. Twirling makes `copies` of each row."""
+def split(pubs: Sequence[Pub], twirl: Callable[[int], tuple[int, int]]) -> list[list[Pub]]:
+    """Fill one job after another, keeping rows in order.
+
+    `twirl(shots)` is the copies that IBM makes of a row, and the shots of each.
+    """
     limits = np.array(list(LIMITS.values()))
     jobs: list[list[Pub]] = []
     room = np.zeros_like(limits)
     for pub in pubs:
-        gates = np.array([pub.compiled.memory, pub.compiled.two_qubit_gates])
-        need = np.array([pub.shots, *(copies * gates)])
+        (copies, each), circuit = twirl(pub.shots), pub.compiled
+        need = copies * np.array(
+            [each, circuit.memory, circuit.two_qubit_gates, circuit.broadcasts]
+        )
         for (what, limit), amount in zip(LIMITS.items(), need, strict=True):
             if amount > limit:
                 raise TooLargeError(
@@ -57,7 +67,7 @@ def split(pubs: Sequence[Pub], copies: int = 1) -> list[list[Pub]]:
                 jobs.append([])
                 room = limits.copy()
             rows = pub.angles[start : start + (room[need > 0] // need[need > 0]).min()]
-            jobs[-1].append(pub._replace(angles=rows))
+            jobs[-1].append(pub._replace(angles=rows, surplus=copies * each - pub.shots))
             room -= len(rows) * need
             start += len(rows)
     return jobs
@@ -65,13 +75,12 @@ def split(pubs: Sequence[Pub], copies: int = 1) -> list[list[Pub]]:
 
 def run(
     jobs: Sequence[Sequence[Pub]],
-    submitter: Callable[[Sequence[Pub]], Callable[..., Any]],
+    submits: Sequence[Callable[..., Any]],
     cap: ShotCap,
     job_ids: list[str],
     describe: Callable[[BaseException], str],
 ) -> dict[tuple[Compiled, int], np.ndarray]:
     """The bits (rows, shots, bits) of each circuit and number of shots. Nothing is retried."""
-    submits = [submitter(pubs) for pubs in jobs]
     unsent = [sum(pub.executions for pub in pubs) for pubs in jobs]
     # Half a step is of no use, so the whole of it must fit under the cap.
     cap.take(sum(unsent))

@@ -106,12 +106,12 @@ class Noise:
 
 
 class LocalBackend(BackendV2):
-    """A simulator's `run`, under another backend's name and gates."""
+    """A simulator's `run`, under another backend's name and gates, or just the gates."""
 
     # The Sampler then simulates a large job in parts.
     max_circuits = 256
 
-    def __init__(self, name: str, target: Any, run: Callable[..., Any]) -> None:
+    def __init__(self, name: str, target: Any, run: Any = None) -> None:
         super().__init__(name=name)
         self._gates = target
         self._simulate = run

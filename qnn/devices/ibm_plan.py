@@ -1,18 +1,21 @@
 """Price a run on IBM devices without sending anything."""
 
 import copy
+import os
 import sys
-import threading
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import joblib
 import numpy as np
 
 from qnn import _checks
+from qnn.devices.ibm_cap import program_id
 from qnn.devices.ibm_jobs import Pub
 from qnn.devices.ibm_survivors import survivors
 
@@ -77,6 +80,7 @@ class Rehearsal:
 
     def __init__(self, time_limit: float) -> None:
         self.rng = np.random.default_rng(0)
+        self.process = os.getpid()
         self._deadline = time.monotonic() + time_limit
         self._backends: dict[str, None] = {}
         self._caps: list[int] = []
@@ -121,19 +125,25 @@ class Rehearsal:
 
 
 _current: ContextVar[Rehearsal | None] = ContextVar("rehearsal", default=None)
-_under_way: list[Rehearsal] = []
+
+
+def _marker() -> str:
+    """How the name begins of a temporary file that exists while this program has a dry run."""
+    return f"qnn-dry-run-{program_id()}-"
 
 
 def current_rehearsal(hardware: bool) -> Rehearsal | None:
     """The dry run that this call is part of, if any."""
     rehearsal = _current.get()
-    if rehearsal is None and hardware and _under_way:
-        # The work may have started this thread, and a thread inherits no context.
+    if rehearsal is not None and rehearsal.process == os.getpid():
+        return rehearsal
+    if hardware and any(Path(tempfile.gettempdir()).glob(f"{_marker()}*")):
+        # The work may have started this thread or process, whose jobs it cannot count.
         raise RuntimeError(
-            f"A dry run is under way, so thread {threading.current_thread().name!r} may not send "
-            "a job to hardware. Keep the work in one thread, or use n_jobs."
+            "A dry run is under way, so no other thread or process may send a job to hardware. "
+            "Keep the work in one thread, or use n_jobs with joblib's default backend."
         )
-    return rehearsal
+    return None
 
 
 def dry_run(work: Any, /, *args: Any, time_limit: float = 60.0, **kwargs: Any) -> Plan:
@@ -159,9 +169,11 @@ def dry_run(work: Any, /, *args: Any, time_limit: float = 60.0, **kwargs: Any) -
     function, args, kwargs = _understudy(work, args, kwargs)
     noted: list[tuple[float, float]] = []
     tokens = _current.set(rehearsal), survivors.set(noted)
-    _under_way.append(rehearsal)
     try:
-        with joblib.parallel_config(backend="sequential"):
+        with (
+            tempfile.NamedTemporaryFile(prefix=_marker()),
+            joblib.parallel_config(backend="sequential"),
+        ):
             result = function(*args, **kwargs)
             if "jax" in sys.modules:
                 # Under jit the circuits could otherwise be sent after the dry run has ended.
@@ -169,7 +181,6 @@ def dry_run(work: Any, /, *args: Any, time_limit: float = 60.0, **kwargs: Any) -
     except _OutOfTime:
         return rehearsal.plan(noted, complete=False)
     finally:
-        _under_way.remove(rehearsal)
         _current.reset(tokens[0])
         survivors.reset(tokens[1])
     return rehearsal.plan(noted, complete=True)

@@ -185,6 +185,7 @@ def test_copies_of_a_used_device_go_on_alike(clone, backend):
         ({"twirling": "yes"}, "twirling"),
         ({"twirling": {"gates": True}}, "gates"),
         ({"resilience_level": 1}, "resilience_level"),
+        ({"options": {"execution": {"meas_type": "kerneled"}}}, "meas_type"),
         ({"session": "batch"}, "Batch"),
         ({"wires": 6}, "5 wires"),
     ],

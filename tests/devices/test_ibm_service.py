@@ -3,10 +3,12 @@
 import copy
 import logging
 import math
+import multiprocessing
 import pickle
 import tempfile
 import threading
 import traceback
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import joblib
 import networkx as nx
@@ -17,12 +19,14 @@ import qiskit_ibm_runtime
 from pennylane_qiskit import qiskit_session
 from qiskit_ibm_runtime import Batch, Session
 from qiskit_ibm_runtime.accounts import AccountManager
+from qiskit_ibm_runtime.fake_provider import FakeFractionalBackend
 from sklearn.base import clone
 
 import qnn
-from qnn.devices import ibm_cap, ibm_jobs
+from qnn.devices import ibm_cap, ibm_jobs, ibm_plan
 from qnn.devices.executor import Executor
 from qnn.devices.ibm import JobError
+from tests.devices.ibm_helpers import TOLERANCE, on_both
 from tests.devices.ibm_service import TOKEN, Service
 
 X, Y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 1]
@@ -77,6 +81,58 @@ def test_twirling_decoupling_and_other_options_reach_the_service(service):
     }
 
 
+@pytest.mark.parametrize(
+    ("twirling", "shots", "run"),
+    [
+        (True, 10, 64),
+        (True, 1024, 1024),
+        (True, 5000, 32 * 157),
+        ({"num_randomizations": 3}, 10, 12),
+        ({"shots_per_randomization": 7}, 10, 14),
+        ({"num_randomizations": 5, "shots_per_randomization": 100}, 10, 500),
+    ],
+)
+def test_the_shots_that_twirling_adds_are_priced_and_capped(service, twirling, shots, run):
+    device = qnn.IBMDevice("ibm:ibm_here", twirling=twirling, max_shots=3 * run)
+    assert qnn.dry_run(send, device, [1, 0], shots).shots == 2 * run
+    assert send(device, [1, 0], shots) == [1, 0]
+    assert (service.executions, device.shots_left) == ([2 * shots], run)
+
+
+def test_twirling_with_too_few_shots_for_a_calibration_is_refused(service):
+    twirling = {"num_randomizations": 32, "shots_per_randomization": 32}
+    with pytest.raises(ValueError, match=r"2,048 shots.*32 × 32"):
+        send(qnn.IBMDevice("ibm:ibm_here", twirling=twirling, readout_mitigation=True))
+    assert not service.requests
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_fractional_gates_are_not_sent(service, dynamic):
+    def circuit():
+        qml.H(0), qml.RX(0.7, 1), qml.CRZ(2.4, [0, 1]), qml.CRX(-0.9, [1, 0])
+        if dynamic:
+            qml.RY(2.0, 2), qml.cond(qml.measure(2), qml.ControlledPhaseShift)(1.9, [0, 1])
+        qml.H(0), qml.RX(0.5, 1)
+        return qml.probs(wires=[1, 0])
+
+    service.chip = FakeFractionalBackend
+    backend = service.backend("ibm_here", use_fractional_gates=True)
+    assert "rzz" in backend.target
+    np.testing.assert_allclose(*on_both(circuit, qnn.IBMDevice(backend)), atol=TOLERANCE)
+    assert not {"rx", "rzz"} & set(service.requests[0]["pubs"][0][0].count_ops())
+
+
+def test_retries_come_back_right_and_split_at_the_limit_on_conditions(service, monkeypatch):
+    exact = qnn.Network([2, 1], tries=3)
+    net = exact.replace(device="ibm:ibm_here", shots=2000)
+    params = net.pack([([[0.5], [-0.2]], [0.55])])
+    assert qnn.dry_run(net, params, np.ones((1200, 2))).jobs == 1
+    assert qnn.dry_run(net, params, np.ones((1201, 2))).jobs == 2
+    monkeypatch.setitem(ibm_jobs.LIMITS, "measurements that conditions test", 7)
+    np.testing.assert_allclose(net(params, X), exact(params, X), atol=0.04)
+    assert service.executions == [6000, 2000]
+
+
 def test_with_no_account_the_error_says_how_to_make_one(monkeypatch, tmp_path):
     def look_for_account():
         AccountManager.get(filename=str(tmp_path / "accounts.json"))
@@ -93,17 +149,24 @@ def test_an_unknown_backend_and_noise_off_are_refused():
         qnn.IBMDevice("ibm:ibm_here", noise=False)
 
 
-@pytest.mark.parametrize("where", ["connecting", "submitting", "running"])
-def test_a_token_that_the_service_quotes_reaches_no_error_or_log(service, where, caplog):
-    def refuse(name):
-        raise RuntimeError(f"Bad key {TOKEN}")
+@pytest.mark.parametrize("end", ["", "\r\n"])
+@pytest.mark.parametrize("call", ["backend", "backend_properties", "session_details", "_run", None])
+@pytest.mark.parametrize("pickled", [False, True])
+def test_a_token_that_the_service_quotes_reaches_no_error_or_log(
+    service, call, end, pickled, caplog
+):
+    def refuse(*arguments, **keywords):
+        raise RuntimeError(f"Bad key {service.token!r}")
 
-    if where == "connecting":
-        service.backend = refuse
-    service.refusals = {0: RuntimeError(f"Bad key {TOKEN}")} if where == "submitting" else {}
-    service.fates = {0: "FAILED"}
+    batch = Batch(service.backend("ibm_here"))
+    batch._session_id = "batch-7"
+    device = qnn.IBMDevice("ibm:ibm_here", session=batch)
+    device = pickle.loads(pickle.dumps(device)) if pickled else "ibm:ibm_here"
+    service.token, service.fates = TOKEN + end, {0: "FAILED"}
+    if call:
+        setattr(service, call, refuse)
     with caplog.at_level(logging.DEBUG), pytest.raises((ConnectionError, JobError)) as caught:
-        send("ibm:ibm_here")
+        send(device)
     assert "<token>" in str(caught.value)
     assert TOKEN not in everything_said(caught.value) + caplog.text
 
@@ -147,6 +210,8 @@ def test_a_batch_on_another_backend_takes_nothing(service):
     with Batch(service.backend("ibm_there")):
         with pytest.raises(ValueError, match="ibm_there"):
             send("ibm:ibm_here")
+        with pytest.raises(ValueError, match="ibm_there"):
+            qnn.dry_run(send, "ibm:ibm_here")
         send("ibm:fake_manila")
     assert not service.requests
 
@@ -257,6 +322,63 @@ def test_a_failed_submission_is_not_repeated_and_only_it_stays_counted(service, 
     with pytest.raises(JobError, match=r"Timed out.*job-0 was cancelled.*may have arrived"):
         send(device, [1, 0, 1, 1])
     assert (len(service.requests), device.shots_left) == (1, 80)
+
+
+@pytest.mark.parametrize("batch", [False, True])
+def test_a_job_that_meets_a_server_error_is_posted_once(service, batch):
+    methods = []
+
+    class Gateway(BaseHTTPRequestHandler):
+        def do_POST(self):
+            methods.append(self.command)
+            self.send_response(200 if methods == ["GET", "GET"] else 504)
+            self.end_headers()
+
+        do_GET = do_POST
+
+    def ask_usage_then_post(**_):
+        service._session.get("/usage"), service._session.post("/jobs")
+
+    backend, adapter = service.backend("ibm_here"), service._session.get_adapter("http://")
+    own, service._run = adapter.max_retries, ask_usage_then_post
+    with HTTPServer(("127.0.0.1", 0), Gateway) as server:
+        service._session.base_url = f"http://127.0.0.1:{server.server_port}"
+        service._session.trust_env = False
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        with pytest.raises(JobError, match=r"504.*may have arrived"):
+            send(qnn.IBMDevice(backend, session=Batch(backend) if batch else None))
+        server.shutdown()
+    assert methods == ["GET", "GET", "POST"]
+    assert adapter.max_retries is own
+
+
+def test_the_plugins_own_remote_device_is_neither_run_nor_pickled(service):
+    stock = qml.device("qiskit.remote", wires=2, backend=service.backend("ibm_here"))
+    model = qnn.RUSClassifier((), device=stock, max_iter=1)
+    for use in (lambda: model.fit(X, Y), lambda: pickle.dumps(model)):
+        with pytest.raises(ValueError, match="Give its backend"):
+            use()
+    assert not service.requests
+
+
+def test_a_dry_run_runs_nothing_on_another_makers_device():
+    device = qml.device("null.qubit")
+    with qml.Tracker(device) as tracker, pytest.raises(ValueError, match="cannot stand in"):
+        qnn.dry_run(send, device)
+    assert not tracker.totals
+
+
+def test_a_process_that_a_dry_run_starts_may_not_send():
+    def exit_code():
+        child = multiprocessing.get_context("fork").Process(
+            target=ibm_plan.current_rehearsal, kwargs={"hardware": True}
+        )
+        child.start(), child.join()
+        return child.exitcode
+
+    during = []
+    qnn.dry_run(lambda: (send("ibm:ibm_here"), during.append(exit_code())))
+    assert (during, exit_code()) == ([1], 0)
 
 
 def test_a_dry_run_sends_nothing_even_from_workers_or_threads(service):
