@@ -12,7 +12,7 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 
 from qnn import _checks
 from qnn._training import Callback
-from qnn.devices.executor import portable
+from qnn.devices.executor import Executor, portable
 from qnn.rus import training
 from qnn.rus.contraction import Layers
 from qnn.rus.network import Network
@@ -32,7 +32,8 @@ class RUSClassifier(ClassifierMixin, BaseEstimator):
 
     Args:
         hidden: Neurons in each hidden layer. `()` is the single neuron; "auto" is one layer
-            of 8, of 10 from four classes on, or of 3 if the network is one circuit.
+            of 8, or of 4 on IBM, with 2 more from four classes on. It is 3 if the network is
+            one circuit, and follows `initial_weights` if there are any.
         order: See `Network`, as for `tries`, `encoding`, `device`, `shots`, `coherent` and
             `diff_method`.
         random_state: Seeds the starting weights, the batches and the shots.
@@ -210,13 +211,21 @@ class RUSClassifier(ClassifierMixin, BaseEstimator):
         n_classes = len(self.classes_)
         hidden: Any = [self.hidden] if isinstance(self.hidden, Integral) else self.hidden
         if isinstance(hidden, str) and hidden == "auto":
-            # In one circuit every neuron halves the surviving shots.
-            coherent = self.encoding == "basis" if self.coherent is None else self.coherent
-            hidden = [3 if coherent else 8 if n_classes < 4 else 10]
+            hidden = self._automatic_widths(n_classes)
         elif np.ndim(hidden) != 1:
             raise ValueError(f"hidden must be 'auto' or a sequence of widths; got {hidden!r}.")
         widths = [_checks.integer("Each width in hidden", width) for width in hidden]
         return [self.n_features_in_, *widths, 1 if n_classes == 2 else n_classes]
+
+    def _automatic_widths(self, n_classes: int) -> list[int]:
+        if self.initial_weights is not None:
+            return [np.size(layer[-1]) for layer in self.initial_weights[:-1]]
+        if self.encoding == "basis" if self.coherent is None else self.coherent:
+            # In one circuit every neuron halves the surviving shots.
+            return [3]
+        # Each hidden neuron doubles the circuits that the outputs take.
+        width = 4 if Executor(self.device).hardware else 8
+        return [width if n_classes < 4 else width + 2]
 
     def _network(self, seed: _checks.Seed) -> Network:
         shared = ("order", "tries", "encoding", "coherent", "device", "shots", "diff_method")

@@ -70,6 +70,19 @@ def test_weights_are_given_and_read_in_the_features_units():
     np.testing.assert_allclose(again.intercepts_[0], model.intercepts_[0], atol=1e-9)
 
 
+def test_automatic_widths_follow_starting_weights():
+    given = RUSClassifier(hidden=(3, 2), max_iter=1, random_state=0).fit(X, Y)
+    layers = list(zip(given.coefs_, given.intercepts_, strict=True))
+    assert RUSClassifier(initial_weights=layers, max_iter=1).fit(X, Y).layers_ == [4, 3, 2, 3]
+
+
+def test_the_defaults_learn_or_on_ibm_with_a_narrow_layer():
+    bits, labels = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 1]
+    model = RUSClassifier(device="ibm:fake_manila", shots=256, random_state=0).fit(bits, labels)
+    assert model.layers_ == [2, 4, 1]
+    assert model.predict(bits).tolist() == labels
+
+
 @pytest.mark.parametrize("options", [{}, {"shots": 200}, {"early_stopping": True}])
 def test_resume_ends_where_an_unbroken_fit_does(options):
     def interrupt(step):
