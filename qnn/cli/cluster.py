@@ -76,7 +76,7 @@ def _cluster_graph(job: Job) -> None:
     facts, lines = {"rows": table.n_rows, "nodes": nodes}, []
     if model.objective_ == "modularity":
         facts["modularity"] = -model.cost_
-        lines.append(f"Modularity: {-model.cost_:.4f}")
+        lines.append(f"Modularity: {-model.cost_:z.4f}")
     _report(job, model, "node", facts, lines)
 
 

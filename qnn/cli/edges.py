@@ -14,12 +14,13 @@ from qnn.storage.names import fold
 
 _ENDS = ("source target", "from to", "u v", "src dst", "node1 node2", "node_1 node_2")
 # networkx.write_edgelist ends each line with a dict of the edge's attributes.
-_ATTRIBUTES = re.compile(r" \{(?:'weight': (?:np\.\w+\()?([^,{}()]+)\)?)?\}$", re.MULTILINE)
+_ATTRIBUTES = re.compile(r" (\{(?:'.*)?\})$", re.MULTILINE)
+_WEIGHT = re.compile(r"(?:^\{|, )'weight': (?:np\.\w+\()?([^,{}()]+)")
 
 
 def plain_weights(text: str) -> str:
-    """`text` with each `{'weight': w}` as w, and each `{}` as 1."""
-    return _ATTRIBUTES.sub(lambda match: f" {match[1] or 1}", text)
+    """`text` with each dict of attributes as its weight, or as 1 if it has none."""
+    return _ATTRIBUTES.sub(lambda match: f" {[*_WEIGHT.findall(match[1]), 1][0]}", text)
 
 
 def _named_ends(names: list[str]) -> list[str]:
@@ -33,9 +34,10 @@ def looks_like_edges(table: Table, path: Path) -> bool:
     if path.suffix.lower() in (".edges", ".edgelist"):
         return True
     named = _named_ends(table.names)
-    if not named and len(table.names) not in (2, 3):
+    names = [name for name in table.names if name not in table.index]
+    if not named and len(names) not in (2, 3):
         return False
-    starts, ends = map(table.cell, named or table.names[:2])
+    starts, ends = map(table.cell, named or names[:2])
     [(simple, shared, whole, words)] = table.query(
         f"""SELECT count(DISTINCT ({starts}, {ends})) = count(*) AND bool_and({starts} != {ends}),
             bool_or({starts} IN (SELECT {ends} FROM grid)),
@@ -45,7 +47,7 @@ def looks_like_edges(table: Table, path: Path) -> bool:
         FROM grid"""
     )
     if named:
-        return (shared or len(table.names) <= 3) and (whole or words)
+        return (shared or len(names) <= 3) and (whole or words)
     if simple and shared and whole and (table.has_header or table.separator != " "):
         # Points with whole coordinates look the same.
         table.notes.append("Each row is taken as a point; if the rows are edges, pass --edges.")
@@ -58,7 +60,8 @@ def _edge_columns(table: Table, names: list[str]) -> list[str]:
     names = [name for name in names if table.has(f"{table.cell(name)} != ''")]
     weight = [name for name in names if fold(name) == "weight"]
     if ends := _named_ends(names):
-        return ends + (weight or [name for name in names if name not in ends])
+        others = [name for name in names if name not in ends and not columns.ID_NAME.search(name)]
+        return ends + (weight or others)
     return [name for name in names if name not in weight] + weight
 
 
@@ -66,7 +69,8 @@ def read_graph(table: Table, chosen: list[str], excluded: list[str]) -> Any:
     """The undirected graph whose edges are the rows: two nodes, and a weight if there is one."""
     import networkx as nx
 
-    names = chosen or _edge_columns(table, [name for name in table.names if name not in excluded])
+    unwanted = {*excluded, *table.index}
+    names = chosen or _edge_columns(table, [name for name in table.names if name not in unwanted])
     if len(names) not in (2, 3) or fold(names[1]) == "weight":
         raise ValueError(
             "An edge list has two columns of nodes and may have one of weights; got "
@@ -82,6 +86,7 @@ def read_graph(table: Table, chosen: list[str], excluded: list[str]) -> Any:
         )
     starts, ends = ([str(node) for node in column] for column in pair)
     nodes = list(dict.fromkeys(chain.from_iterable(zip(starts, ends, strict=True))))
+    columns.refuse_two_spellings(table, names[:2], nodes)
     graph = nx.Graph()
     graph.add_nodes_from(sorted(nodes, key=int) if all(map(str.isdecimal, nodes)) else nodes)
     for row, (start, end, weight) in enumerate(zip(starts, ends, weights.tolist(), strict=True), 1):

@@ -22,6 +22,7 @@ _IRREGULAR = (
     "The file is not a regular table{}. Look for an unclosed quote or a row with extra cells, or "
     "pass --delimiter."
 )
+_DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
@@ -108,9 +109,13 @@ def _unsniffable_separator(text: str) -> str | None:
     """The sniffer never tries spaces, and it splits `1,5;2,5` at the commas."""
     lines = [line.strip() for line in text[-100_000:].split("\n") if line.strip(" \t;,")][-20:]
     rows = lines[len(lines) // 2 :]
-    if any(re.search(r"(?<!\d),|,(?!\d)", row) for row in rows):
-        return None
-    for separator in "\t;":
-        if all(separator in row for row in rows):
+    other_commas = any(re.search(r"(?<!\d),|,(?!\d)", row) for row in rows)
+    for separator in "\t;|":
+        cells = (cell for row in rows for cell in row.split(separator))
+        decimals = any(map(_DECIMAL_COMMA.fullmatch, cells))
+        if all(separator in row for row in rows) and (decimals or not other_commas):
             return separator
-    return " " if all(" " in row and not re.search("[,;|\t]", row) for row in rows) else None
+    marked = [word for row in rows for word in row.split(" ") if re.search("[,;|\t]", word)]
+    no_text = not any(re.search(r"[^-+\d, eE]", row) for row in rows)
+    spaced = not marked or (no_text and all(map(_DECIMAL_COMMA.fullmatch, marked)))
+    return " " if spaced and all(" " in row for row in rows) else None

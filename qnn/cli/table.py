@@ -1,24 +1,28 @@
 """Named rows and columns over a grid of cells, with every doubt about its shape refused."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+from qnn.cli.header import are_row_names, is_header
 from qnn.cli.reading import Dialect, read_cells
 from qnn.cli.wording import count, listing
 from qnn.storage.names import fold
 
-# `number` reads a decimal point, with commas or spaces between thousands. A decimal comma is read
-# by swapping the two marks first. DuckDB alone would take 1_2 for twelve.
+# `number` reads a decimal point, with commas, spaces or apostrophes between thousands. A decimal
+# comma is read by swapping the two marks first. DuckDB alone would take 1_2 for twelve.
 _NUMBER = r"""CREATE MACRO number(cell) AS coalesce(
     CASE WHEN NOT contains(cell, '_') THEN try_cast(cell AS DOUBLE) END,
-    CASE WHEN regexp_full_match(cell, '[-+−]?([1-9]\d{0,2}([,\p{Zs}]\d{3})+|\d+)(\.\d*)?')
-    THEN try_cast(regexp_replace(replace(cell, '−', '-'), '[,\p{Zs}]', '', 'g') AS DOUBLE) END)"""
+    CASE WHEN regexp_full_match(cell, '[-+−]?([1-9]\d{0,2}([,''’\p{Zs}]\d{3})+|\d+)(\.\d*)?')
+    THEN try_cast(regexp_replace(replace(cell, '−', '-'), '[^-\d.]', '', 'g') AS DOUBLE) END)"""
 MISSING_TEXT = {"", "na", "n/a", "#n/a", "nan", "null", "?"}
 MISSING_NUMBER = MISSING_TEXT | {"none"}
 _TOTALS = {"total", "totals", "grand total", "sum", "average", "mean"}
+# What pandas and readr call an unnamed index, when they read a table and write it again.
+_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|\.\.\.1")
 _ROWS_SEEN = 100  # Enough to get past any title and to tell the header from the data.
 
 
@@ -32,6 +36,8 @@ class Table:
 
     Attributes:
         names: The columns, as the header spells them; column1, column2, … without a header.
+        index: The columns in which pandas or R wrote the names of the rows.
+        sure_marks: The decimal marks that some column leaves no doubt of, once they are needed.
         categorical: The columns that the user wants read as text.
         notes: What the user should be told about how the file was read.
     """
@@ -42,7 +48,17 @@ class Table:
         self.database.execute(_NUMBER)
         self._cells = [name for name, *_ in self.query("DESCRIBE grid")]
         self._drop_blank_rows()
-        self.names = self._take_header(*self._drop_titles())
+        header = self._take_header(*self._drop_titles())
+        self.names = [cell or f"column{i + 1}" for i, cell in enumerate(header)]
+        self.index = [name for name in self.names if _INDEX.fullmatch(name)]
+        if self.has_header and not header[0]:
+            self.index.append(self.names[0])
+        if twice := [name for name, times in Counter(self.names).items() if times > 1]:
+            raise ValueError(
+                f"Two columns are named {twice[0]!r}. Rename one, or pass --no-header if the "
+                "first row is data."
+            )
+        self.sure_marks: set[str] | None = None
         self._folded: dict[str, list[str]] = {}
         for name in self.names:
             self._folded.setdefault(fold(name), []).append(name)
@@ -50,7 +66,10 @@ class Table:
         if not self.n_rows:
             raise ValueError("The table has a header and no rows.")
         self._refuse_ragged_rows()
-        self._refuse_totals()
+        self._refuse_footer()
+        # In a table of one column, a blank line is how a spreadsheet writes an empty cell.
+        if len(self.names) == 1 and (blank := len(re.findall(r"\n(?=\n)", text.strip()))):
+            notes.append(f"Skipped {count(blank, 'blank line')}; NA marks a missing cell.")
         self.categorical = self.find_all(dialect.categorical)
 
     def query(self, sql: str) -> list[Any]:
@@ -72,10 +91,15 @@ class Table:
         """SQL for the cells of a column."""
         return self._cells[self.names.index(name)]
 
-    def first(self, condition: str, shown: str) -> tuple[int, Any] | None:
-        """The first data row, from 1, that meets an SQL condition, and `shown` in that row."""
-        for rowid, value in self.rows(f"rowid, {shown}", condition, 1).fetchall():
-            return self.query(f"SELECT count(*) FROM grid WHERE rowid <= {rowid}")[0][0], value
+    def is_missing(self, name: str, words: Iterable[str]) -> str:
+        """SQL for whether a column's cell is one of `words`, or of the user's own."""
+        quoted = ", ".join("'" + word.replace("'", "''") + "'" for word in self._missing(words))
+        return f"list_contains([{quoted}], lower({self.cell(name)}))"
+
+    def first(self, condition: str) -> tuple[int, list[str]] | None:
+        """The first data row that meets an SQL condition: its number, from 1, and its cells."""
+        for rowid, cells in self._top(condition, 1):
+            return self.query(f"SELECT count(*) FROM grid WHERE rowid <= {rowid}")[0][0], cells
         return None
 
     def find(self, name: str) -> str:
@@ -93,14 +117,18 @@ class Table:
         parts = [[text] if fold(text) in self._folded else text.split(",") for text in lists]
         return list(dict.fromkeys(self.find(name) for names in parts for name in names))
 
-    def _top(self) -> list[tuple[int, list[str]]]:
-        rows = self.rows("rowid, *", limit=_ROWS_SEEN).fetchall()
-        return [(rowid, [cell for cell in cells if cell is not None]) for rowid, *cells in rows]
-
-    def _as_numbers(self, cells: list[str]) -> np.ndarray:
+    def as_numbers(self, cells: list[str]) -> np.ndarray:
+        """Each cell's value under either decimal mark, or NaN."""
         value = f"coalesce({number_in('cell', '.')}, {number_in('cell', ',')}, 'nan')"
         sql = f"SELECT [{value} FOR cell IN ?::VARCHAR[]]"
         return np.array(self.database.execute(sql, [cells]).fetchall()[0][0])
+
+    def _missing(self, words: Iterable[str]) -> set[str]:
+        return {*words, *(word.strip().lower() for word in self.dialect.missing)}
+
+    def _top(self, condition: str = "true", limit: int = _ROWS_SEEN) -> list[tuple[int, list[str]]]:
+        rows = self.rows("rowid, *", condition, limit).fetchall()
+        return [(rowid, [cell for cell in cells if cell is not None]) for rowid, *cells in rows]
 
     def _drop_blank_rows(self) -> None:
         [(dropped,)] = self.query(f"DELETE FROM grid WHERE concat({', '.join(self._cells)}) = ''")
@@ -120,10 +148,11 @@ class Table:
         title: list[str] = []
         for rowid, cells in top[:-1]:
             filled = [cell for cell in cells if cell]
-            # A spreadsheet pads its title to the table's width.
-            short = len(cells) < needed or (needed > 1 and filled == cells[:1])
-            comment = cells[0].startswith(("# ", "% ")) and (short or len(cells) != width)
-            if not comment and (not short or np.isfinite(self._as_numbers(cells[:1])[0])):
+            # A spreadsheet pads its title to the table's width. A pandas Series has `,name`.
+            short = len(cells) < needed or (len(filled) == 1 and needed > 1 + (not cells[0]))
+            marked = cells[0].startswith(("# ", "% ")) and (short or len(cells) != width)
+            comment = marked or (self.separator == " " and cells[0] in ("#", "%"))
+            if not comment and (not short or np.isfinite(self.as_numbers(filled[:1])[0])):
                 break
             self.query(f"DELETE FROM grid WHERE rowid = {rowid}")
             self.notes.append(f"Skipped a line above the table: {' '.join(filled)[:60]!r}.")
@@ -131,12 +160,21 @@ class Table:
         return width, title
 
     def _take_header(self, width: int, title: list[str]) -> list[str]:
+        """Remove the header and return its cells, which are empty for a column with no name."""
         (rowid, cells), *below = self._top()
         self.has_header = self.dialect.header
         if self.has_header is None:
-            rows = [row[: len(cells)] for _, row in below if len(row) >= len(cells)]
-            self.has_header = self._is_header(cells, rows)
+            rows = [cells, *(row[: len(cells)] for _, row in below if len(row) >= len(cells))]
+            top = np.array(rows, dtype=object)
+            values = self.as_numbers(top.ravel().tolist()).reshape(top.shape)
+            self.has_header = is_header(top, values, self._missing(MISSING_NUMBER))
             if title and not self.has_header:
+                # R's write.table puts nothing in the header for its row names.
+                from_r = self.separator.isspace() and 1 < len(title) == width - 1
+                if from_r and are_row_names(top[:, 0], values[:, 0]):
+                    self.has_header = True
+                    self.notes[-1] = "The header is one name short, so column1 names the rows."
+                    return ["", *title]
                 raise ValueError(
                     f"The line {listing(title, 4)} names fewer than the {width} columns that "
                     f"{self.separator!r} separates below it. If it is a title, pass --no-header; "
@@ -144,59 +182,38 @@ class Table:
                 )
         if not self.has_header:
             self.notes.append(f"No header: the columns are named column1 to column{width}.")
-            return [f"column{i + 1}" for i in range(width)]
+            return [""] * width
         self.query(f"DELETE FROM grid WHERE rowid = {rowid}")
         while len(cells) > width and not cells[-1]:
             cells.pop()
-        names = [cell or f"column{i + 1}" for i, cell in enumerate(cells)]
-        if twice := [name for name, times in Counter(names).items() if times > 1]:
-            raise ValueError(
-                f"Two columns are named {twice[0]!r}. Rename one, or pass --no-header if the "
-                "first row is data."
-            )
-        return names
-
-    def _is_header(self, cells: list[str], rows: list[list[str]]) -> bool:
-        values = self._as_numbers([cell for row in (cells, *rows) for cell in row])
-        first, below = values[: len(cells)], values[len(cells) :].reshape(-1, len(cells))
-        numeric = ~np.isnan(first)
-        seen = {cell for row in rows for cell in row}
-        missing = MISSING_NUMBER | {word.lower() for word in self.dialect.missing}
-        words = ~numeric & [cell.lower() not in missing for cell in cells]
-        over_numbers = (words & (2 * np.isfinite(below).sum(axis=0) > len(rows))).any()
-        if not numeric.any():
-            return bool(over_numbers or not seen.intersection(np.array(cells)[words]))
-        # Columns are often named 0, 1, 2 or 2019, 2020.
-        counts_up = numeric.sum() > 1 and (np.diff(first[numeric]) == 1).all()
-        new_word = not seen.issuperset(np.array(cells)[words])
-        if counts_up and first[numeric][0] == 0 and new_word:
-            return True
-        lead = below[:, numeric.argmax()]
-        fractions = (lead[np.isfinite(lead)] % 1).any() and not first[numeric][0] % 1
-        if over_numbers or (counts_up and fractions):
-            raise ValueError(
-                f"The first row ({listing(cells, 6)}) may be column names or data. Pass --header "
-                "or --no-header, or --skip to pass over it."
-            )
-        return False
+        return cells
 
     def _refuse_ragged_rows(self) -> None:
         width = len(self.names)
         extra = ", ".join(["''", *self._cells[width:]])
-        present = ", ".join(self._cells)
         ragged = f"{self._cells[width - 1]} IS NULL OR concat({extra}) != ''"
-        if found := self.first(ragged, f"[{present}]"):
-            cells = [cell for cell in found[1] if cell is not None]
+        if found := self.first(ragged):
+            row, cells = found
             raise ValueError(
-                f"Data row {found[0]} ({listing(cells, 4)}) has {count(len(cells), 'cell')}, and "
+                f"Data row {row} ({listing(cells, 4)}) has {count(len(cells), 'cell')}, and "
                 f"the table has {count(width, 'column')} separated by {self.separator!r}. Mend or "
                 "remove that row, or pass --delimiter or --skip."
             )
 
-    def _refuse_totals(self) -> None:
-        [last] = self.query("SELECT * FROM grid WHERE rowid = (SELECT max(rowid) FROM grid)")
-        for column, cell in zip(self._cells, last, strict=True):
-            word = (cell or "").lower().rstrip(":")
-            same = f"SELECT count(*) FROM grid WHERE rtrim(lower({column}), ':') = '{word}'"
-            if word in _TOTALS and self.query(same) == [(1,)]:
+    def _refuse_footer(self) -> None:
+        [(_, last)] = self._top("rowid = (SELECT max(rowid) FROM grid)")
+        filled = [(column, cell) for column, cell in zip(self._cells, last, strict=False) if cell]
+        lone = len(filled) == 1 and len(self.names) > 2 and self.n_rows > 1
+        for column, cell in filled:
+            total = cell.lower().rstrip(":") in _TOTALS
+            if not (total or (lone and " " in cell)):
+                continue
+            same = f"SELECT count(*) FROM grid WHERE lower({column}) = lower(?)"
+            if self.database.execute(same, [cell]).fetchall() != [(1,)]:
+                continue
+            if total:
                 raise ValueError(f"The last row holds {cell!r}, so it sums the others; remove it.")
+            raise ValueError(
+                f"The last row holds only {cell[:40]!r}. Remove it if it is a footnote, or write "
+                "NA in its empty cells."
+            )

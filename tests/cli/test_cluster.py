@@ -49,6 +49,13 @@ def test_saved_clusters_label_the_same_rows_alike(qnn_, pets):
             nx.to_pandas_edgelist(G).astype({"source": float}).to_csv(path, index=False)
         ),
         lambda G, path: nx.to_pandas_edgelist(G).assign(note="x").iloc[:, ::-1].to_csv(path),
+        lambda G, path: nx.write_edgelist(
+            nx.Graph((u, v, {"by": "a, b", **data, "n": 7}) for u, v, data in G.edges(data=True)),
+            path,
+        ),
+        lambda G, path: Path(path).write_text(
+            "% sym weighted\n% 7 6 6\n" + "\n".join(nx.generate_edgelist(G, data=["weight"]))
+        ),
     ],
     ids=[
         "attributes",
@@ -58,6 +65,8 @@ def test_saved_clusters_label_the_same_rows_alike(qnn_, pets):
         "both ways",
         "1.0 for 1",
         "more columns",
+        "more attributes",
+        "comments",
     ],
 )
 def test_edge_lists(qnn_, write):
@@ -68,6 +77,20 @@ def test_edge_lists(qnn_, write):
         str(node): node // 3 for node in range(6)
     }
     assert found["modularity"] == pytest.approx(nx.community.modularity(TRIANGLES, ["012", "345"]))
+
+
+@pytest.mark.parametrize(("index", "ends"), [("", "ab"), ("", "uv"), ("id", "uv")])
+def test_row_numbers_are_neither_nodes_nor_weights(qnn_, index, ends):
+    pd.DataFrame(TRIANGLES.edges, columns=list(ends)).to_csv("g.csv", index_label=index)
+    unweighted = nx.community.modularity(TRIANGLES, ["012", "345"], weight=None)
+    assert qnn_.json("cluster g.csv --edges similarity")["modularity"] == pytest.approx(unweighted)
+
+
+def test_a_node_spelled_two_ways(qnn_):
+    Path("g.csv").write_text("u,v\nAnn,Bob\nBob,ANN\n")
+    assert "'Ann' and 'ANN'" in qnn_.error("cluster g.csv --edges distance")
+    found = qnn_.json("cluster g.csv --edges distance --categorical u,v")
+    assert found["nodes"] == ["Ann", "Bob", "ANN"]
 
 
 def test_distances_with_named_nodes_and_no_header(qnn_):

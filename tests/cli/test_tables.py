@@ -63,6 +63,18 @@ SAME = {
     "separator line": "sep=;\n" + european(CLEAN),
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "trailing separators below the header": "x,y,kind\n" + BODY.replace("\n", ",\n"),
+    "pandas index written twice": pd.DataFrame(VALUES, [0, 1, 0, 1], ["x", "y", "kind"])
+    .reset_index(names="Unnamed: 0")
+    .to_csv(),
+    "R's write.table": '"x" "y" "kind"\n'
+    + "".join(f'"{9 - i}" {x} {y} "{kind}"\n' for i, (x, y, kind) in enumerate(VALUES)),
+    "sheet that starts at B1": ",Drinks,,\n" + re.sub("(?m)^(?=.)", ",", CLEAN),
+    "comments over spaces": "% a b\n# made by hand\n" + CLEAN.replace(",", " "),
+    "decimal commas and bars": european(CLEAN, "|"),
+    "thousands apostrophes": CLEAN.replace("1234", "1'234"),
+    "dollars": re.sub(r",(-?)(?=\d)", r",\1$", CLEAN).replace("$1234.5", '"$1,234.50"'),
+    "euros": re.sub(r"(\d);(?=[ct])", "\\1\u00a0€;", european(CLEAN)),
+    "percentages": "x,y,kind\n" + "".join(f"{x:.1%},{y},{kind}\n" for x, y, kind in VALUES),
     "pandas index": pd.DataFrame(VALUES, [9, 2, 5, 4], ["x", "y", "kind"]).to_csv(),
 }
 
@@ -81,10 +93,24 @@ def test_no_header_keeps_the_first_row(read, text):
     assert "No header" in notes
 
 
+@pytest.mark.parametrize("separator", ";| ")
 @pytest.mark.parametrize("header", ["", "a;b\n"])
-def test_decimal_commas_with_no_text_column(read, header):
-    frame, _ = read(header + "1,5;2,25\n3,5;4,75\n7,5;0,5\n")
+def test_decimal_commas_with_no_text_column(read, header, separator):
+    frame, _ = read((header + "1,5;2,25\n3,5;4,75\n7,5;0,5\n").replace(";", separator))
     assert frame.to_numpy().tolist() == [[1.5, 2.25], [3.5, 4.75], [7.5, 0.5]]
+
+
+def test_decimal_commas_beside_commas_in_text(read):
+    frame, _ = read("Tea, hot;1,5\nTea, iced;2,5\nTea, hot;3,5\n")
+    assert frame.to_numpy().tolist() == [["Tea, hot", 1.5], ["Tea, iced", 2.5], ["Tea, hot", 3.5]]
+
+
+def test_the_decimal_mark_is_sought_once_for_all_columns(read, monkeypatch):
+    queries, query = [], Table.query
+    monkeypatch.setattr(Table, "query", lambda *args: queries.append(args) or query(*args))
+    frame, _ = read(",".join(["1.125"] * 30) + "\n" + ",".join(["2.375"] * 30))
+    assert frame.to_numpy().tolist() == [[1.125] * 30, [2.375] * 30]
+    assert len(queries) < 15 * 30
 
 
 def test_semicolons_inside_the_cells_of_a_tab_separated_file(read):
@@ -95,6 +121,27 @@ def test_semicolons_inside_the_cells_of_a_tab_separated_file(read):
 def test_columns_named_by_pandas_with_numbers(read):
     frame, _ = read("0,1,kind\n" + BODY)
     assert list(frame) == ["0", "1", "kind"]
+    for whole in (pd.DataFrame([[5, 3], [2, 8], [7, 1]]), pd.Series([5, 2, 7]).to_frame()):
+        assert read(whole.to_csv())[0].to_numpy().tolist() == whole.to_numpy().tolist()
+
+
+def test_a_column_that_is_really_named_column1_is_a_feature(read):
+    assert list(read("column1,b\n5,1.5\n9,2.5\n")[0]) == ["column1", "b"]
+
+
+def test_a_doubling_series_does_not_end_in_a_total(read):
+    sizes = [2**i for i in range(24)]
+    assert read("\n".join(map(str, ["size", *sizes])))[0]["size"].tolist() == sizes
+
+
+def test_words_that_begin_like_months_are_not_dates(read):
+    frame, notes = read("a,b\n" + "Market 1,March 1\nDecile 2,Dec 2\n" * 2)
+    assert (list(frame), "'b' (dates)" in notes) == (["a"], True)
+
+
+def test_blank_lines_of_a_single_column_are_counted(read):
+    frame, notes = read("x\n1\n\n3\n\n")
+    assert (frame["x"].tolist(), "Skipped 1 blank line" in notes) == ([1, 3], True)
 
 
 def test_missing_cell_in_the_first_row_does_not_make_it_a_header(read):
@@ -122,6 +169,14 @@ DOUBTS = {
     "long last row": (CLEAN + "1,2,tea,3\n", "row 5 .* has 4 cells"),
     "unclosed quote": (CLEAN.replace("tea", '"tea', 1), "unclosed quote"),
     "totals": (CLEAN + "8.125,1229.75,Total\n", "last row holds 'Total'"),
+    "totals in German": ("a;b\n" + "Tee;1,33\n" * 9 + "Summe;11,98\n", "sums of the others"),
+    "totals with no label": ("a,b\n" + "1.5,2\n" * 6 + "9,12\n", "sums of the others"),
+    "footnote": (CLEAN + ",,\nSource: the menu,,\n", "only 'Source: the menu'.*footnote"),
+    "title of two cells": ("Made:,today,\n" + CLEAN, "is the header, pass --skip"),
+    "two currencies": ("a,b\n$1,1\n$2,1\n€3,1\n", r"with \$, but data row 3 has '€3'"),
+    "a number among percentages": ("a,b\n1%,1\n2%,1\n3,1\n", "with %, but data row 3 has '3'"),
+    "years or data": ("land,2019,2020\na,7,3\nb,2,9\n", "--header or --no-header"),
+    "pandas' names or data": ("0,1,2,3\n7,3,1,1\n2,9,4,4\n", "--header or --no-header"),
     "comma or thousands": ("a;b\n1,234;1\n5,678;3\n", "'1,234'.*--decimal"),
     "point or thousands": ("a;b\n1.234;1\n5.678;3\n", "'1.234'.*--decimal"),
     "header or data": ("2019,2020\n1.5,2.5\n3.5,4.5\n", "--header or --no-header"),
@@ -190,6 +245,7 @@ def test_missing_cells_are_counted_in_place(read):
     [
         ("101 2.0 2 101.0", [2, 101]),
         ("01 02 1", ["01", "02", "1"]),
+        ("$5 $10", ["$10", "$5"]),
         ("true false NA", ["false", "true"]),
     ],
 )
