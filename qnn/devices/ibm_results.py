@@ -1,14 +1,19 @@
 """Turn the bits of each shot into PennyLane's results."""
 
+import math
 from typing import Any
 
 import numpy as np
 from pennylane.measurements import CountsMP, ExpectationMP, ProbabilityMP, SampleMP, VarianceMP
+from pennylane.ops import Prod, SProd
 
 from qnn.devices import ibm_readout
+from qnn.devices.executor import tally
 from qnn.devices.ibm_program import Program
 
 MEASUREMENTS = (CountsMP, ExpectationMP, ProbabilityMP, SampleMP, VarianceMP)
+# An observable as a product: each factor's columns of a shot, and its eigenvalue at each outcome.
+Factors = list[tuple[list[int], np.ndarray]]
 
 
 def results(program: Program, bits: np.ndarray, inverses: np.ndarray | None = None) -> Any:
@@ -34,22 +39,54 @@ def results(program: Program, bits: np.ndarray, inverses: np.ndarray | None = No
 
 def _measure(mp: Any, bits: np.ndarray, inverses: np.ndarray | None) -> Any:
     """One measurement's value for each row."""
-    raw = mp.obs is None and mp._eigvals is None and (mp.mv is None or isinstance(mp.mv, list))
-    eigenvalues = None if raw or isinstance(mp, ProbabilityMP) else np.asarray(mp.eigvals())
+    if isinstance(mp, ProbabilityMP):
+        return _probabilities(bits, inverses)
+    factors: Factors = []
+    if mp.obs is not None:
+        factors = _factors(mp.obs, mp.wires)
+    elif mp._eigvals is not None or not (mp.mv is None or isinstance(mp.mv, list)):
+        factors = [(list(range(bits.shape[-1])), np.asarray(mp.eigvals()))]
     if isinstance(mp, SampleMP):
-        samples = bits.astype(np.int64) if eigenvalues is None else eigenvalues[_indices(bits)]
+        samples = _values(factors, bits) if factors else bits.astype(np.int64)
         return samples if mp._dtype is None else samples.astype(mp._dtype)
     if isinstance(mp, CountsMP):
-        return [_counts(row, eigenvalues, inverses, mp.all_outcomes) for row in bits]
+        return [_counts(row, factors, inverses, mp.all_outcomes) for row in bits]
+    mean = _mean(factors, bits, inverses)
+    if isinstance(mp, ExpectationMP):
+        return mean
+    return _mean([(on, values**2) for on, values in factors], bits, inverses) - mean**2
+
+
+def _factors(observable: Any, wires: Any) -> Factors:
+    """Kept apart, since hardware takes products whose whole spectrum no computer could hold."""
+    if isinstance(observable, SProd):
+        return [([], np.array([observable.scalar])), *_factors(observable.base, wires)]
+    if isinstance(observable, Prod) and not observable.has_overlapping_wires:
+        return [factor for each in observable.operands for factor in _factors(each, wires)]
+    return [(wires.indices(observable.wires), np.asarray(observable.eigvals()))]
+
+
+def _values(factors: Factors, bits: np.ndarray) -> Any:
+    return math.prod(values[_indices(bits[..., on])] for on, values in factors)
+
+
+def _mean(factors: Factors, bits: np.ndarray, inverses: np.ndarray | None) -> np.ndarray:
+    if inverses is not None:
+        # Correcting the eigenvalues by the transpose is the same as correcting the shares.
+        factors = [
+            (on, ibm_readout.on_each_bit(values[None], inverses[on].swapaxes(1, 2))[0])
+            for on, values in factors
+        ]
+    return _values(factors, bits).mean(axis=1)
+
+
+def _probabilities(bits: np.ndarray, inverses: np.ndarray | None) -> np.ndarray:
     rows, shots, width = bits.shape
     cells = _indices(bits) + (np.arange(rows)[:, None] << width)
     shares = np.bincount(cells.ravel(), minlength=rows << width).reshape(rows, 1 << width) / shots
-    if inverses is not None:
-        shares = ibm_readout.on_each_bit(shares, inverses)
-    if eigenvalues is None:
-        return shares if inverses is None else ibm_readout.nearest_distribution(shares)
-    mean = shares @ eigenvalues
-    return mean if isinstance(mp, ExpectationMP) else shares @ eigenvalues**2 - mean**2
+    if inverses is None:
+        return shares
+    return ibm_readout.nearest_distribution(ibm_readout.on_each_bit(shares, inverses))
 
 
 def _indices(bits: np.ndarray) -> np.ndarray:
@@ -61,7 +98,7 @@ def _indices(bits: np.ndarray) -> np.ndarray:
 
 
 def _counts(
-    bits: np.ndarray, eigenvalues: np.ndarray | None, inverses: np.ndarray | None, every: bool
+    bits: np.ndarray, factors: Factors, inverses: np.ndarray | None, every: bool
 ) -> dict[Any, int]:
     shots, width = bits.shape
     text = np.ascontiguousarray(bits + ord("0"), dtype=np.uint8).view(f"S{width}").ravel()
@@ -73,10 +110,9 @@ def _counts(
     seen = {string.decode(): count for string, count in zip(strings, counts, strict=True) if count}
     if every:
         seen = {f"{index:0{width}b}": np.int64(0) for index in range(1 << width)} | seen
-    if eigenvalues is None:
+    if not factors:
         return seen
     by_value: dict[Any, int] = {}
-    for string, count in seen.items():
-        value = eigenvalues[int(string, 2)]
+    for value, count in zip(_values(factors, tally(seen)[0]), seen.values(), strict=True):
         by_value[value] = by_value.get(value, 0) + count
     return by_value

@@ -7,6 +7,7 @@ import numpy as np
 import pennylane as qml
 import pytest
 from pennylane import numpy as pnp
+from qiskit_aer import AerSimulator
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
 import qnn
@@ -119,6 +120,17 @@ def test_more_than_a_byte_of_bits_keep_their_order():
         return qml.counts()
 
     assert circuit() == {pattern: 5}
+
+
+@pytest.mark.parametrize("mitigate", [False, True])
+def test_a_product_on_more_wires_than_a_spectrum_could_hold(mitigate):
+    word = -0.5 * qml.prod(*map(qml.Z, range(45)), qml.Hermitian(np.diag([3.0, 7.0]), 45))
+    reads = [qml.expval(word), qml.var(word), qml.sample(word), qml.counts(word)]
+    tapes = [qml.tape.QuantumScript([qml.X(8), qml.X(45)], [read], shots=2) for read in reads]
+    backend = AerSimulator(method="matrix_product_state")
+    device = qnn.IBMDevice(backend, readout_mitigation=mitigate)
+    mean, variance, samples, counts = qml.execute(tapes, device)
+    assert (mean, variance, samples.tolist(), counts) == (3.5, 0, [3.5, 3.5], {3.5: 2})
 
 
 def test_a_gradient_is_one_job_and_one_transpilation(jobs, monkeypatch):
