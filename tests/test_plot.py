@@ -86,6 +86,20 @@ def test_regions_of_many_features_pass_through_the_rows(ax):
         assert np.allclose(image[tuple(cells.astype(int).T[::-1])], tint)
 
 
+def test_regions_of_one_feature_spread_the_rows_out(ax):
+    drawn(plot.decision_regions(lambda x: x[:, 0] > 1, [[0], [0], [2]], [0, 0, 1], ax=ax), ax)
+    assert [c.get_offsets().tolist() for c in ax.collections] == [[[0, 1], [0, 2]], [[2, 3]]]
+    assert ax.get_ylabel() == "row"
+
+
+def test_regions_of_a_table_with_text_and_missing_cells(ax):
+    table = pd.DataFrame({"mass": [1, None, 3, 8], "sex": ["f", "m", "f", "m"]})
+    model = make_pipeline(qnn.Preparation(drop_first=True), qnn.RUSClassifier(max_iter=2))
+    drawn(plot.decision_regions(model.fit(table, [0, 1, 0, 1]), table, [0, 1, 0, 1], ax=ax), ax)
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("mass", "sex=m")
+    assert ax.collections[1].get_offsets().tolist() == [[3, 1], [8, 1]]
+
+
 def test_plots_never_use_the_models_device(ax):
     device = qml.device("default.qubit")
     X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 1]

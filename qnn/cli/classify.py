@@ -50,10 +50,10 @@ def run(job: Job) -> None:
     results = class_columns(model, X[wanted])
     job.write(table, {"split": roles(len(X), train, test), **results})
     right = results["prediction"][np.searchsorted(wanted, scored)] == y[scored]
-    known, names = np.union1d(train, test), pipeline[0].get_feature_names_out()
+    known = np.union1d(train, test)
     job.draw(
         lambda ax: qnn.plot.loss(model, ax=ax),
-        lambda ax: qnn.plot.decision_regions(model, X[known], y[known], names=names, ax=ax),
+        lambda ax: qnn.plot.decision_regions(pipeline, frame.iloc[known], y[known], ax=ax),
     )
     scores, line = _scores(right, held_out=len(test) > 0, complete=_is_truth_table(X[train]))
     facts = {

@@ -7,7 +7,7 @@ import numpy as np
 import qnn
 from qnn.cli import columns, edges
 from qnn.cli.job import Job, usage
-from qnn.cli.pipeline import prepared
+from qnn.cli.pipeline import axis_names, prepared
 from qnn.cli.wording import count
 
 _OPTIONS = ("n_clusters", "edges", "objective", "metric", "n_jobs", "max_qubits", "depth")
@@ -44,8 +44,7 @@ def _cluster_rows(job: Job) -> None:
     labels = model.fit(X).labels_
     job.save(pipeline)
     job.write(table, {"cluster": labels})
-    unit = " (standardised)" if job["standardize"] else ""
-    names = [name + unit for name in pipeline[0].get_feature_names_out()]
+    names = axis_names(pipeline)
     job.draw(lambda ax: qnn.plot.clusters(X, labels, model.cluster_centers_, names=names, ax=ax))
     facts = {"rows": len(X), "features": list(frame), "standardized": job["standardize"]}
     lines = []

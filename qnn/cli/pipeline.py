@@ -21,3 +21,9 @@ def class_columns(model: Any, X: Any) -> dict[str, np.ndarray]:
     probabilities = model.predict_proba(X)
     named = {f"P({label})": p for label, p in zip(model.classes_, probabilities.T, strict=True)}
     return named | {"prediction": model.classes_[probabilities.argmax(axis=1)]}
+
+
+def axis_names(pipeline: Any) -> list[str]:
+    """What a plot calls the columns that the pipeline's last step takes."""
+    unit = " (standardised)" if getattr(pipeline[0], "standardize", False) else ""
+    return [name + unit for name in pipeline[:-1].get_feature_names_out()]

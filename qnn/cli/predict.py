@@ -10,7 +10,7 @@ import qnn
 from qnn.cli import columns
 from qnn.cli.job import Job
 from qnn.cli.output import csv_pieces
-from qnn.cli.pipeline import class_columns
+from qnn.cli.pipeline import axis_names, class_columns
 from qnn.cli.table import Table
 from qnn.cli.wording import count
 from qnn.storage.names import fold
@@ -40,7 +40,7 @@ def run(job: Job) -> None:
     predicted = results["prediction"]
     target = getattr(saved, "target_", None)
     if job["plot"]:
-        names = saved[:-1].get_feature_names_out() if len(steps) > 1 else None
+        names = axis_names(saved) if len(steps) > 1 else None
         job.draw(_picture(table, model, pd.DataFrame(X, columns=names), predicted, target))
     job.write(table, results)
     if job["json"] or job["output"]:

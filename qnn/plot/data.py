@@ -71,15 +71,19 @@ def decision_regions(
 
     Args:
         model: A fitted classifier, or a function from rows to labels.
-        X: Numbers, of shape (rows, features).
+        X: Numbers, of shape (rows, features), or the table that a command's saved model takes.
         y: The true labels, of shape (rows,).
         names: The features' names; a DataFrame's own by default.
         resolution: Grid points along each axis.
         ax: Where to draw; a new figure by default.
     """
     y = _one_each("y", y, len(X))
+    if hasattr(model, "steps") and hasattr(model[0], "columns_"):
+        # Text and missing cells have no place on a plane, so draw what `Preparation` makes of them.
+        names = model[0].get_feature_names_out() if names is None else names
+        X, model = model[0].transform(X), model[1:]
     plane = Plane(X, names, y)
-    points = plane.project(plane.rows)
+    points = plane.points()
     margin = 0.08 * np.where(np.ptp(points, axis=0), np.ptp(points, axis=0), 1.0)
     low, high = points.min(axis=0) - margin, points.max(axis=0) + margin
     ticks = np.linspace(low, high, _checks.integer("resolution", resolution, 2))
@@ -112,12 +116,9 @@ def clusters(
         ax: Where to draw; a new figure by default.
     """
     plane = Plane(X, names)
-    points = plane.project(plane.rows)
+    points = plane.points()
     labels = _one_each("labels", labels, len(points))
-    one_feature = plane.rows.shape[1] == 1
-    if one_feature:
-        points[:, 1] = np.arange(1, len(points) + 1)
-    ax = axes(ax, plane.names[0], "row" if one_feature else plane.names[1])
+    ax = axes(ax, *plane.names)
     groups = np.unique(labels)
     handles, shown = _scatter(ax, points, labels, groups), list(groups)
     if centers is not None:

@@ -61,7 +61,10 @@ def loss(history: Any, *, ax: Axes | None = None) -> Axes:
     source = history[-1] if hasattr(history, "steps") else history
     kept = [name for name in ("loss_curve_", "history_", "history") if hasattr(source, name)]
     if not kept and not np.ndim(source):
-        raise ValueError(f"history must be a fitted model or a sequence of losses; got {source!r}.")
+        raise ValueError(
+            "history must be a fitted model, the result of QAOA.solve or a sequence of losses; "
+            f"got {source!r}."
+        )
     losses = np.asarray(getattr(source, kept[0]) if kept else source, dtype=float)
     ax = axes(ax, "epoch" if "loss_curve_" in kept else "step", "loss")
     colour = COLOURS[len(ax.lines) % len(COLOURS)]

@@ -9,8 +9,8 @@ from qnn import _checks
 
 
 class Plane:
-    """Two columns as they are. Of more, the first principal components or, given `classes`,
-    the first of Fisher's discriminants.
+    """Two columns as they are, or one against the row's number. Of more, the first principal
+    components or, given `classes`, the first of Fisher's discriminants.
 
     Attributes:
         rows: `X` as floats.
@@ -24,7 +24,7 @@ class Plane:
         _checks.finite("X", self.rows)
         width = self.rows.shape[1]
         default = getattr(X, "columns", [f"feature {i + 1}" for i in range(width)])
-        self.names = [*(default if names is None else names), "(no second feature)"][:2]
+        self.names = [*(default if names is None else names), "row"][:2]
         self._origin, self._down, self._up = np.zeros(width), np.eye(width, 2), np.eye(2, width)
         if width <= 2:
             return
@@ -40,6 +40,13 @@ class Plane:
             self._down = _discriminants(centred / scale, classes) / scale[:, None]
             self.names = [f"discriminant {i} of {width} features" for i in (1, 2)]
         self._up = np.linalg.lstsq(centred @ self._down, centred)[0]
+
+    def points(self) -> np.ndarray:
+        """Where each row is drawn."""
+        points = self.project(self.rows)
+        if self.rows.shape[1] == 1:
+            points[:, 1] = np.arange(1, len(points) + 1)
+        return points
 
     def project(self, rows: np.ndarray) -> np.ndarray:
         return (rows - self._origin) @ self._down

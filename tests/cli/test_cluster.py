@@ -35,6 +35,8 @@ def test_saved_clusters_label_the_same_rows_alike(qnn_, pets):
     assert qnn_.json("predict m.qnn pets.csv")["predictions"] == found["labels"]
     assert qnn.load("m.qnn").predict(pd.read_csv("pets.csv")).tolist() == found["labels"]
     assert Path("p.png").read_bytes().startswith(b"\x89PNG")
+    qnn_("predict m.qnn pets.csv --plot p.svg")
+    assert "length (standardised)" in Path("p.svg").read_text()
 
 
 @pytest.mark.parametrize(
