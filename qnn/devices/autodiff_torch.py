@@ -7,11 +7,11 @@ import torch
 from qnn.devices.autodiff import Measure, refuse_second_derivative
 
 
-class _Final(torch.autograd.Function):
-    """The slopes, which depend on the angles in a way that was not measured."""
+class Final(torch.autograd.Function):
+    """The slopes, which depend on `sources` in a way that was not measured."""
 
     @staticmethod
-    def forward(ctx: Any, slopes: torch.Tensor, theta: torch.Tensor) -> torch.Tensor:
+    def forward(ctx: Any, slopes: torch.Tensor, *sources: torch.Tensor) -> torch.Tensor:
         return slopes.clone()
 
     @staticmethod
@@ -28,7 +28,7 @@ class _Attach(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *cotangents: torch.Tensor) -> tuple[torch.Tensor, None]:
         theta, table = ctx.saved_tensors
-        each = cotangents[0][..., None] * _Final.apply(table[..., 1:], theta)
+        each = cotangents[0][..., None] * Final.apply(table[..., 1:], theta)
         return each.sum_to_size(theta.shape), None
 
 

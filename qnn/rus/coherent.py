@@ -10,7 +10,7 @@ from qnn import _arrays, _checks
 from qnn.devices import autodiff
 from qnn.devices.ibm_survivors import note_survivors
 from qnn.errors import NoSurvivorsError, TooLargeError
-from qnn.rus import closed_form, contraction, readout
+from qnn.rus import contraction, readout
 from qnn.rus.circuit import NetworkCircuit
 from qnn.rus.contraction import Layers, bit_table
 from qnn.rus.neuron import FEWEST_SURVIVORS, Neuron
@@ -60,10 +60,9 @@ class Coherent:
         rate, survivors, n_rows = None, "", len(x)
         params, x = _arrays.concrete(params), _arrays.concrete(x)
         if params is not None and x is not None and len(x):
+            exact = Neuron(neuron.order, neuron.tries, None, None, "backprop", 0)
             _, logs = contraction.contract(
-                self.unpack(params.astype(float)),
-                x.astype(float),
-                lambda theta: closed_form.log_pair(theta, neuron.order, neuron.tries),
+                self.unpack(params.astype(float)), x.astype(float), exact
             )
             rate = float(np.exp(logs).min() if self.table is None else np.exp(logs).mean())
             survivors = f", and {rate * (shots or 1024):.3g} of {shots or 1024} shots would survive"

@@ -4,7 +4,7 @@ Hidden qubits act only as controls, so the joint probability of all bits and of 
 product over neurons. Logarithms keep it in range at any order and precision.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any
@@ -13,10 +13,15 @@ import numpy as np
 import pennylane as qml
 
 from qnn import _arrays
+from qnn.rus.neuron import Neuron
 
 Layers = Sequence[tuple[Any, Any]]
-# Rows × hidden states held at once.
+# Numbers in the largest temporary array.
 CHUNK = 2**22
+# From this width on, summing a layer's bits out in two halves saves time.
+WIDE = 7
+# By bytes a float: how far below 0 a logarithm can lie before its exponential's square underflows.
+LOG_RANGE = {4: 35, 8: 300}
 
 
 @lru_cache(maxsize=8)
@@ -33,10 +38,10 @@ def angles(layers: Layers, x: Any) -> list[Any]:
     ]
 
 
-def contract(layers: Layers, x: Any, log_pair: Callable[[Any], Any]) -> tuple[Any, Any]:
+def contract(layers: Layers, x: Any, neuron: Neuron) -> tuple[Any, Any]:
     """P(output = 1 | success) of shape (rows, outputs), and log P(success) of shape (rows,)."""
     thetas = angles(layers, x)
-    flat = log_pair(qml.math.concatenate([theta.reshape(-1) for theta in thetas]))
+    flat = neuron.log_pair(qml.math.concatenate([theta.reshape(-1) for theta in thetas]))
     ends = accumulate(theta.shape[0] * theta.shape[1] for theta in thetas)
     *hidden, last = (
         flat[end - theta.shape[0] * theta.shape[1] : end].reshape((*theta.shape, 2))
@@ -44,21 +49,50 @@ def contract(layers: Layers, x: Any, log_pair: Callable[[Any], Any]) -> tuple[An
     )
     each_success = qml.math.logaddexp(last[..., 0], last[..., 1])
     outputs, log_success = qml.math.exp(last[..., 1] - each_success), each_success.sum(-1)
+    later_neurons = last.shape[1]
     for logs in reversed(hidden):
-        step = max(1, CHUNK >> logs.shape[1])
-        starts = range(0, max(1, len(logs)), step)
-        parts = [_average(logs[start : start + step], outputs, log_success) for start in starts]
-        outputs, log_success = (qml.math.concatenate(each) for each in zip(*parts, strict=True))
+        width = logs.shape[1]
+        in_range = -later_neurons * neuron.least_log_success < LOG_RANGE[logs.dtype.itemsize]
+        low = width // 2 if width >= WIDE and in_range else 0
+        outputs, log_success = _average(logs, outputs, log_success, low)
+        later_neurons += width
     return outputs, log_success
 
 
-def _average(logs: Any, outputs: Any, log_success: Any) -> tuple[Any, Any]:
-    """Weigh each state of a layer by its probability and by the later neurons' success."""
+def _average(logs: Any, outputs: Any, log_success: Any, low: int) -> tuple[Any, Any]:
+    """Weigh each state of a layer by its probability and by the later neurons' success.
+
+    The last `low` bits are summed out apart, so that no row needs a number for every state.
+    The success of states that differ only in them is then compared without logarithms.
+    """
+    high, n_out = logs.shape[1] - low, outputs.shape[1]
+    # Summing both outcomes keeps rounding from lifting a probability above 1.
+    values = qml.math.concatenate([outputs, qml.math.abs(1 - outputs)], axis=1)
+    if low:
+        shares, log_success = _below_peak(log_success.reshape((2**high, 2**low)))
+        values = (values * shares.reshape((-1, 1))).reshape((2**high, -1))
+    step, parts = max(1, CHUNK // max(values.shape)), []
+    for start in range(0, max(1, len(logs)), step):
+        some = logs[start : start + step]
+        weights, peak = _below_peak(_states(some[:, :high] if low else some) + log_success)
+        sums = weights @ values
+        if low:
+            weights, low_peak = _below_peak(_states(some[:, high:]))
+            sums = (sums.reshape((len(some), 2**low, 2 * n_out)) * weights[..., None]).sum(1)
+            peak = peak + low_peak
+        totals = sums[:, :n_out] + sums[:, n_out:]
+        parts.append((sums[:, :n_out] / totals, peak + qml.math.log(totals[:, 0])))
+    means, log_totals = zip(*parts, strict=True)
+    return qml.math.concatenate(means), qml.math.concatenate(log_totals)
+
+
+def _states(logs: Any) -> Any:
+    """The logarithm of each state's probability, from those of its independent bits."""
     bits = _arrays.like(bit_table(logs.shape[1]).T, logs)
-    joint = logs[..., 0] @ (1 - bits) + logs[..., 1] @ bits + log_success
-    peak = qml.math.detach(qml.math.max(joint, axis=1))
-    weights = qml.math.exp(joint - peak[:, None])
-    total = weights.sum(1)
-    # Rounding must not lift a probability above 1.
-    ones, zeros = weights @ outputs, weights @ qml.math.abs(1 - outputs)
-    return ones / (ones + zeros), peak + qml.math.log(total)
+    return logs[..., 0] @ (1 - bits) + logs[..., 1] @ bits
+
+
+def _below_peak(logs: Any) -> tuple[Any, Any]:
+    """Each row's exponentials as shares of its greatest, and that one's logarithm."""
+    peak = qml.math.detach(qml.math.max(logs, axis=1))
+    return qml.math.exp(logs - peak[:, None]), peak

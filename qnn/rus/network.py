@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from importlib import import_module
 from itertools import pairwise
 from typing import Any
 
 import autograd
 import numpy as np
 import pennylane as qml
-from autograd.tracer import getval
 
 from qnn import _arrays, _checks
 from qnn.errors import TooLargeError
@@ -150,8 +150,11 @@ class Network:
     def __call__(self, params: Any, x: Any) -> Any:
         """P(output = 1 | success) for `x` of shape (*batch, n_in), of shape (*batch, n_out)."""
         params, rows, batch = self.checked(params, x)
-        if self._fused and isinstance(getval(params), np.ndarray):
-            outputs = fused_autograd.outputs(self.neuron, self._split, params, rows)
+        if self._fused and (framework := _arrays.interface(params)) != "jax":
+            wrapper = (
+                import_module("qnn.rus.fused_torch") if framework == "torch" else fused_autograd
+            )
+            outputs = wrapper.outputs(self.neuron, self._split, params, rows)
         else:
             outputs, _ = self._outputs_and_success(params, rows)
         return outputs if len(batch) == 1 else outputs.reshape((*batch, self.sizes[-1]))
@@ -168,7 +171,7 @@ class Network:
             bits = _arrays.like(bit_table(self.sizes[-1]), last)
             ones, zeros = last @ bits, last @ (1 - bits)
             return ones / (ones + zeros), last.sum(1)
-        outputs, logs = contraction.contract(self._split(params), rows, self.neuron.log_pair)
+        outputs, logs = contraction.contract(self._split(params), rows, self.neuron)
         return outputs, qml.math.exp(logs)
 
     def agreement(self, params: Any, x: Any, labels: Any) -> Any:
@@ -197,7 +200,7 @@ class Network:
                 f"shape {wanted.shape} and values {np.unique(wanted)[:5]}."
             )
         if self.neuron.exact_formula or self.neuron.tries == math.inf:
-            outputs, logs = contraction.contract(self._split(params), rows, self.neuron.log_pair)
+            outputs, logs = contraction.contract(self._split(params), rows, self.neuron)
             weights = qml.math.exp(logs - qml.math.detach(qml.math.max(logs)))
             wanted = _arrays.like(wanted, outputs)
             matches = outputs * wanted + (1 - outputs) * (1 - wanted)

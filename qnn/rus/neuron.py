@@ -49,6 +49,13 @@ class Neuron:
                 "differentiated: the built-in one, default.qubit or default.mixed."
             )
 
+    @property
+    def least_log_success(self) -> float:
+        """About the lowest that `log_pair` can put success, at any angle."""
+        if self.tries == math.inf:
+            return 0.0
+        return -math.log(2 * self.shots) if self.shots else (1 - 2**self.order) * math.log(2)
+
     def require_shift_rule(self) -> None:
         remedy = "Lower it, or use diff_method='backprop' on a simulator."
         if self.order > shift_rule.MAX_SHIFT_ORDER:

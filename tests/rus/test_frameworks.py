@@ -1,5 +1,7 @@
 """One contract over framework × device × gradient method."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -20,6 +22,7 @@ WAYS = {
     "lightning": {"device": "lightning.qubit"},
     "one circuit": {"device": "default.qubit", "coherent": True},
 }
+METHODS = ("parameter-shift", "backprop")
 ARRAYS = {"autograd": pnp.array, "torch": torch.tensor, "jax": jnp.asarray}
 
 
@@ -110,11 +113,9 @@ def test_finite_at_the_ends_and_at_every_order(framework, dtype):
         np.testing.assert_allclose(values[:4], [0, 0.5, 1, 0], atol=1e-4)
         np.testing.assert_allclose(numbers(slopes)[:4], [0, 2**order, 0, 0], rtol=1e-4, atol=1e-5)
         assert values.dtype == dtype
-        net = qnn.Network(
-            [1, 1, 1], order, diff_method="backprop" if order > 4 else "parameter-shift"
-        )
+    for order, method in [*itertools.product((1, 4), METHODS), (10, "backprop")]:
+        net, x = qnn.Network([1, 1, 1], order, diff_method=method), theta[:, None]
         params = ARRAYS[framework](np.array([1, 0, np.pi / 4, np.pi / 4], dtype=dtype))
-        x = theta[:, None]
         [found] = gradient(framework, lambda p, net=net, x=x: net(p, x).sum())(params)
         assert np.isfinite(numbers(found)).all()
         np.testing.assert_allclose(
@@ -128,6 +129,36 @@ def test_eager_jax_keeps_the_type_of_errors():
         jax.grad(lambda p: net(p, [0.0])[0])(jnp.array([0, np.pi / 4]))
 
 
-def test_a_rare_hidden_bit_in_single_precision():
-    net, params = qnn.Network([1, 1, 4], order=4), [0, 0.25] + [np.pi / 4] * 8
+@pytest.mark.parametrize("method", METHODS)
+def test_a_rare_hidden_bit_in_single_precision(method):
+    net, params = qnn.Network([1, 1, 4], 4, diff_method=method), [0, 0.25] + [np.pi / 4] * 8
     np.testing.assert_allclose(net(torch.tensor(params), [0.0]), net(params, [0.0]), atol=1e-4)
+
+
+def over_every_state(net, params, x):
+    """Outputs and log P(success), one hidden state at a time, from (cos^2N θ, sin^2N θ)."""
+    (w1, b1), (w2, b2) = net.unpack(params)
+    bits = torch.tensor(list(itertools.product((0, 1), repeat=len(b1)))).double()
+    first, second = (
+        2 ** (net.order + 1) * torch.stack([theta.cos(), theta.sin()]).abs().log()
+        for theta in (x @ w1 + b1, bits @ w2 + b2)
+    )
+    joint = first[0] @ (1 - bits.T) + first[1] @ bits.T + second.logsumexp(0).sum(1)
+    return joint.softmax(1) @ second.softmax(0)[1], joint.logsumexp(1)
+
+
+@pytest.mark.parametrize(("order", "outputs"), [(1, 2), (1, 70), (3, 7), (4, 3), (4, 40), (7, 2)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-9), (torch.float32, 2e-3)])
+def test_a_wide_layer_equals_the_sum_over_its_states(order, outputs, dtype, tolerance):
+    net, rng = qnn.Network([2, 9, outputs], order, diff_method="best"), np.random.default_rng(order)
+    params, x = (torch.tensor(rng.normal(size=each)).to(dtype) for each in (net.n_params, (6, 2)))
+    exact = params.double().clone().requires_grad_()
+    expected, log_success = over_every_state(net, exact, x.double())
+    [slopes] = torch.autograd.grad(expected.sum(), exact)
+    for method in METHODS[order > 4 :]:
+        found = net.replace(diff_method=method)(params.requires_grad_(), x)
+        np.testing.assert_allclose(numbers(found), numbers(expected), atol=tolerance)
+        [ours] = torch.autograd.grad(found.sum(), params)
+        np.testing.assert_allclose(ours, slopes, atol=tolerance * max(1, slopes.abs().max()))
+    success = net.success_probability(exact, x.double())
+    np.testing.assert_allclose(numbers(success), numbers(log_success.exp()), rtol=1e-9)
