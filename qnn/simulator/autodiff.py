@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 import autograd
 import numpy as np
-from autograd.extend import defvjp, primitive
+from autograd.extend import defjvp, defvjp, primitive
 from autograd.tracer import Box, getval
 
 # With up to this many results jax is given the Jacobian, which serves its forward mode too.
@@ -96,6 +96,7 @@ def _general_pullback(angles: Any, cotangent: Any, function: Function) -> Any:
 
 
 defvjp(_value, lambda _, angles, function: lambda cotangent: _pullback(angles, cotangent, function))
+defjvp(_value, lambda tangent, _, x, function: autograd.make_jvp(function.general)(x)(tangent)[1])
 defvjp(
     _pullback,
     lambda _, *arguments: autograd.make_vjp(_general_pullback, 0)(*arguments)[0],

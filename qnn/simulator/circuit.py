@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from qnn.simulator import blocks
-from qnn.simulator.gates import NEGLIGIBLE, Phases, Step, Unfit, gathered, mask
+from qnn.simulator.gates import NEGLIGIBLE, Gate, Phases, Step, Unfit, gathered, mask
 from qnn.simulator.layers import find_blocks, find_layers, without_parity_networks
 from qnn.simulator.layout import layout_of, may_mirror
 from qnn.simulator.memory import require_memory
@@ -34,7 +34,8 @@ class Circuit:
         observables: Sequence[Phases],
     ) -> None:
         steps = without_parity_networks(steps)
-        self.blocks, self.wanted = find_blocks(steps, n_wires), wanted
+        joins = (step.wires for step in steps if isinstance(step, Gate))
+        self.blocks, self.wanted = find_blocks(joins, n_wires), wanted
         if len(self.blocks) < 2 and n_wires <= _PLAINLY_GENERAL:
             raise Unfit("gates that are not diagonal join all the wires")
         self.layers = find_layers(steps, self.blocks)

@@ -19,6 +19,7 @@ from qnn.simulator.autodiff import is_traced, to_numpy
 from qnn.simulator.gates import Unfit
 from qnn.simulator.job import Job
 from qnn.simulator.memory import require_memory
+from qnn.simulator.repairs import repaired
 
 Tapes = Sequence[QuantumScript]
 # default.qubit holds about three copies of the state while it applies a gate.
@@ -127,7 +128,7 @@ class SimulatorDevice(Device):
     ) -> Any:
         self._leave(tape, reason)
         config = self._general.setup_execution_config(config, tape)
-        tapes, finish = self._general.preprocess_transforms(config)([tape])
+        tapes, finish = (self._general.preprocess_transforms(config) + repaired)([tape])
         return finish(self._general.execute(tapes, config))[0]
 
     def _run(self, tape: QuantumScript, config: ExecutionConfig) -> Any:

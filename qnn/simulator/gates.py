@@ -17,7 +17,7 @@ MOST_WIRES = 6
 MOST_LEVELS = 64
 # An amplitude or a matrix entry below this is rounding error.
 NEGLIGIBLE = 1e-14
-_PAULIS = {"X": [[0, 1], [1, 0]], "Y": [[0, -1j], [1j, 0]], "Z": [[1, 0], [0, -1]]}
+_PAULIS = {"I": np.eye(2), "X": [[0, 1], [1, 0]], "Y": [[0, -1j], [1j, 0]], "Z": [[1, 0], [0, -1]]}
 
 
 class Unfit(Exception):
@@ -73,16 +73,29 @@ def gathered(state: int, wires: tuple[int, ...]) -> int:
 def rotation(generator: np.ndarray) -> Kind:
     """exp(−iθ·generator)."""
     values, vectors = np.linalg.eigh(generator)
-    starts = np.flatnonzero(np.diff(values, prepend=-np.inf) > NEGLIGIBLE)
+    starts = np.flatnonzero(np.diff(values, prepend=-np.inf) > NEGLIGIBLE * np.abs(values).max())
     spaces = np.split(vectors, starts[1:], axis=1)
     return Kind(values[starts], np.array([space @ space.conj().T for space in spaces], complex))
 
 
+def _pauli(letters: str) -> np.ndarray:
+    return reduce(np.kron, (np.array(_PAULIS[letter]) for letter in letters))
+
+
+@lru_cache(maxsize=64)
+def sum_rotation(terms: tuple[tuple[str, float], ...]) -> Kind:
+    """The rotation about a weighted sum of Pauli words, which need not commute."""
+    return rotation(np.sum([weight * _pauli(letters) for letters, weight in terms], axis=0))
+
+
 @lru_cache(maxsize=256)
 def pauli_rotation(letters: str) -> Kind:
-    word = reduce(np.kron, (np.array(_PAULIS[letter]) for letter in letters))
+    word = _pauli(letters)
     identity = np.eye(len(word), dtype=complex)
     return Kind(np.array([1.0, -1.0]), np.array([identity + word, identity - word]) / 2)
+
+
+CNOT = Kind(np.zeros(1), np.eye(4, dtype=complex)[None, [0, 1, 3, 2]])
 
 
 @lru_cache(maxsize=64)
@@ -92,14 +105,13 @@ def _fixed(entries: bytes, rows: int) -> Kind:
 
 def fixed(matrix: np.ndarray) -> Kind:
     """Equal matrices give the same object, so that equal blocks are worked out once."""
+    if np.array_equal(matrix, CNOT.parts[0]):
+        return CNOT
     return _fixed(np.asarray(matrix, dtype=complex).tobytes(), len(matrix))
 
 
-CNOT = Kind(np.zeros(1), np.eye(4, dtype=complex)[None, [0, 1, 3, 2]])
-
-
 def is_diagonal(matrix: np.ndarray) -> bool:
-    return not np.any(matrix - np.diag(np.diagonal(matrix)))
+    return np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal())
 
 
 def z_expansion(diagonal: np.ndarray) -> dict[int, float]:

@@ -11,7 +11,7 @@ from qnn.simulator import autodiff, readout
 from qnn.simulator.circuit import Circuit, Run
 from qnn.simulator.gates import Unfit
 from qnn.simulator.memory import ENERGY_BYTES
-from qnn.simulator.reader import Reader
+from qnn.simulator.reader import Reader, commute
 
 # Below this many wires, NumPy runs a whole batch sooner than a loop over its rows.
 _BATCHED_FROM = 10
@@ -100,7 +100,7 @@ class Job:
             ]
             labels = list(self._reader.number)
             processes = [
-                r.process if r.observable else qml.probs([labels[wire] for wire in r.wires])
+                r.process if r.scalar else qml.probs([labels[wire] for wire in r.wires])
                 for r in self._readouts
             ]
         results = self._run_general(qml.tape.QuantumScript(operations, processes))
@@ -117,9 +117,11 @@ class Job:
         results = []
         ends = accumulate(r.size for r in self._readouts)
         for r, end in zip(self._readouts, ends, strict=True):
-            result = flat[..., end - 1] if r.observable else flat[..., end - r.size : end]
+            # With an ellipsis, one number would come as an array, which cannot be rounded.
+            rows = (slice(None),) * len(self._batch)
+            result = flat[(*rows, end - 1 if r.scalar else slice(end - r.size, end))]
             if not angles:
-                result = result[()] if r.kind is qml.measurements.StateMP else result.real[()]
+                result = result if r.kind is qml.measurements.StateMP else result.real
                 if interface != "numpy":
                     result = qml.math.asarray(result, like=interface)
             results.append(result)
@@ -147,8 +149,10 @@ class Job:
 
 def _with_angle(operation: Any, angle: Any) -> Any:
     if isinstance(operation, qml.ops.Evolution):
-        # Its terms commute, and default.qubit misjudges the derivative of the whole.
-        return qml.ApproxTimeEvolution(operation.base, angle, 1)
+        # One Trotter step, where it is exact, spares default.qubit a dense matrix.
+        base = operation.base
+        exact = commute(base.pauli_rep)
+        return qml.ApproxTimeEvolution(base, angle, 1) if exact else qml.evolve(base, angle)
     return qml.ops.functions.bind_new_parameters(operation, (*operation.data[:-1], angle))
 
 

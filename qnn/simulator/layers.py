@@ -1,7 +1,7 @@
 """Sort a circuit's steps into blocks of wires, and into layers of phases and mixers."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from qnn.simulator.gates import CNOT, MOST_WIRES, Gate, Phases, Step, as_gate
@@ -51,10 +51,10 @@ def without_parity_networks(steps: Sequence[Step]) -> list[Step]:
     return kept
 
 
-def find_blocks(steps: Sequence[Step], n_wires: int) -> list[tuple[int, ...]]:
-    """The sets of wires that gates join, in the order of their first wires."""
+def find_blocks(joins: Iterable[tuple[int, ...]], n_wires: int) -> list[tuple[int, ...]]:
+    """The sets of wires that `joins` connect, in the order of their first wires."""
     block_of: list[tuple[int, ...]] = [(wire,) for wire in range(n_wires)]
-    for wires in {step.wires for step in steps if isinstance(step, Gate) and len(step.wires) > 1}:
+    for wires in {wires for wires in joins if len(wires) > 1}:
         joined = tuple(sorted({other for wire in wires for other in block_of[wire]}))
         for wire in joined:
             block_of[wire] = joined

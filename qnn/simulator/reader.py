@@ -1,6 +1,6 @@
 """Read PennyLane operations as small gates and sums of Z words."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cache
 from itertools import combinations
 from typing import Any
@@ -9,16 +9,18 @@ import numpy as np
 import pennylane as qml
 
 from qnn.simulator import gates
-from qnn.simulator.autodiff import is_traced, to_numpy
+from qnn.simulator.autodiff import is_traced, peek, to_numpy
 from qnn.simulator.gates import MOST_WIRES, Gate, Kind, Phases, Step, Unfit
+from qnn.simulator.layers import find_blocks
 
 _ROTATIONS = {
     *(qml.RX, qml.RY, qml.RZ, qml.PhaseShift, qml.U1),
     *(qml.IsingXX, qml.IsingYY, qml.IsingZZ, qml.IsingXY),
     *(qml.CRX, qml.CRY, qml.CRZ, qml.ControlledPhaseShift),
+    *(qml.CPhaseShift00, qml.CPhaseShift01, qml.CPhaseShift10),
     *(qml.SingleExcitation, qml.DoubleExcitation),
 }
-_CONSTANTS = {qml.H, qml.X, qml.Y, qml.Z, qml.S, qml.T, qml.SX, qml.CZ, qml.CY, qml.SWAP}
+_CONSTANTS = {qml.H, qml.X, qml.Y, qml.Z, qml.S, qml.T, qml.SX, qml.CNOT, qml.CZ, qml.CY, qml.SWAP}
 # Others that have a matrix may decompose at great cost, or with derivatives that are not finite.
 _COMPOSITES = (qml.Rot, qml.CRot, qml.U2, qml.U3, qml.ops.Adjoint, qml.ops.Prod)
 _IDLE = (qml.Identity, qml.Barrier, qml.Snapshot, qml.WireCut)
@@ -43,14 +45,33 @@ def _preparation(state: np.ndarray) -> Kind:
 
 
 @cache
-def _standard_form(gate: Any) -> Kind | dict[int, float]:
+def _standard_form(gate: Any, controls: tuple[int, ...] = ()) -> Kind | dict[int, float]:
     if gate in _CONSTANTS:
         return _fixed_form(gate.compute_matrix())
     wires = range(gate.num_wires)
     generator = -qml.matrix(gate(0.0, wires).generator(), wire_order=wires)
+    for value in reversed(controls):
+        generator = np.kron(np.diag([1 - value, value]), generator)
     if gates.is_diagonal(generator):
         return gates.z_expansion(np.diagonal(generator).real)
     return gates.rotation(generator)
+
+
+def _is_controlled_rotation(operation: Any) -> bool:
+    controlled = isinstance(operation, qml.ops.Controlled) and type(operation.base) in _ROTATIONS
+    return controlled and len(operation.wires) <= MOST_WIRES
+
+
+def _as_evolution(operation: Any) -> Any:
+    """`qml.exp` as `qml.evolve`, if its coefficient is known to be imaginary."""
+    coefficient = peek(operation.coeff, 1.0)
+    if not np.iscomplexobj(coefficient) or np.any(np.real(coefficient)):
+        return operation
+    return qml.ops.Evolution(operation.base, -qml.math.imag(operation.coeff))
+
+
+def commute(words: Iterable[Any]) -> bool:
+    return all(a.commutes_with(b) for a, b in combinations(words, 2))
 
 
 def real_weights(sentence: Any) -> tuple[float, ...]:
@@ -95,6 +116,8 @@ class Reader:
     def read(self, operation: Any, level: int = 0) -> None:
         if isinstance(operation, _IDLE):
             return
+        if type(operation) is qml.ops.Exp:
+            operation = _as_evolution(operation)
         slot = self._read_directly(operation)
         if slot is not None:
             self.operations.append((operation, slot))
@@ -112,9 +135,11 @@ class Reader:
         if gate in _ROTATIONS or gate in _CONSTANTS:
             slot = self._slot(data[0]) if data else 0
             self._add(_standard_form(gate), self._wires(operation.wires.labels), slot)
-        elif gate is qml.CNOT:
-            slot = 0
-            self._add(gates.CNOT, self._wires(operation.wires.labels), slot)
+        elif _is_controlled_rotation(operation):
+            slot, base = self._slot(data[0]), operation.base
+            rotation: Any = type(base)
+            form = _standard_form(rotation, tuple(map(int, operation.control_values)))
+            self._add(form, self._wires(operation.control_wires + base.wires), slot)
         elif gate in (qml.MultiRZ, qml.PauliRot):
             slot = self._slot(data[0])
             letters = operation.hyperparameters.get("pauli_word", "Z" * len(operation.wires))
@@ -169,15 +194,31 @@ class Reader:
             terms = {word: w / repeats for word, w in weighted if word or not trotter}
             if whole := self.z_sum(terms):
                 steps: list[Step] = [whole]
-            elif trotter or all(a.commutes_with(b) for a, b in combinations(terms, 2)):
+            elif trotter or commute(terms):
                 steps = [self._pauli_step(word, weight, 0) for word, weight in terms.items()]
             else:
-                return 0 if self._read_fixed(operation) else None
+                steps = self._block_steps(terms)
             # Holding the sentence keeps its id from being reused.
             self._sentences[key] = sentence, steps * repeats
         slot = self._slot(operation.data[-1])
         self.steps += [step._replace(slot=slot) for step in self._sentences[key][1]]
         return slot
+
+    def _block_steps(self, terms: dict[Any, float]) -> list[Step]:
+        """The exact exponential of a sum, as one gate for each set of wires that its words join."""
+        steps = [self._pauli_step(word, weight, 0) for word, weight in terms.items() if not word]
+        labels = list(self.number)
+        for wires in find_blocks(map(self._wires, terms), len(labels)):
+            inside = tuple(
+                ("".join(word[labels[wire]] for wire in wires), weight)
+                for word, weight in terms.items()
+                if not set(wires).isdisjoint(self._wires(word))
+            )
+            if len(wires) > MOST_WIRES:
+                raise Unfit(f"terms that do not commute join more than {MOST_WIRES} wires")
+            if inside:
+                steps.append(Gate(gates.sum_rotation(inside), wires))
+        return steps
 
     def _read_fixed(self, operation: Any) -> bool:
         if isinstance(operation, qml.ops.MidMeasure | qml.ops.Conditional):

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pennylane as qml
 from pennylane import measurements as mp
 
+from qnn.simulator.autodiff import is_traced, to_numpy
 from qnn.simulator.circuit import Run
-from qnn.simulator.gates import Phases, Unfit
-from qnn.simulator.memory import require_memory
+from qnn.simulator.gates import Phases, Unfit, is_diagonal
+from qnn.simulator.memory import fits, require_memory
 from qnn.simulator.reader import Reader
 
 _EXACT = (mp.ExpectationMP, mp.VarianceMP, mp.ProbabilityMP, mp.StateMP)
@@ -18,20 +20,41 @@ _FEW = 2
 
 
 class Readout(NamedTuple):
-    """A measurement of a sum of Z words, or else of the bits of some wires."""
+    """A measurement of a sum of Z words, or else of the bits of some wires.
+
+    With a `diagonal`, it is of the entry that those bits pick.
+    """
 
     process: Any
     observable: Phases | None
     wires: tuple[int, ...]
+    diagonal: np.ndarray | None = None
 
     @property
     def kind(self) -> type:
         return type(self.process)
 
     @property
+    def scalar(self) -> bool:
+        return self.kind in (mp.ExpectationMP, mp.VarianceMP)
+
+    @property
     def size(self) -> int:
         """How many numbers it gives exactly."""
-        return 1 if self.observable else 2 ** len(self.wires)
+        return 1 if self.scalar else 2 ** len(self.wires)
+
+
+def _diagonal(operator: Any) -> np.ndarray | None:
+    """The diagonal of an observable that is given as a matrix or a state, if it has no more."""
+    if any(map(is_traced, operator.data)) or not fits((2,) * len(operator.wires)):
+        return None
+    if isinstance(operator, qml.ops.qubit.BasisStateProjector):
+        return np.asarray(operator.compute_eigvals(to_numpy(operator.data[0]).astype(int)))
+    if isinstance(operator, qml.Hermitian):
+        matrix = to_numpy(operator.data[0])
+        if is_diagonal(matrix) and not matrix.diagonal().imag.any():
+            return matrix.diagonal().real.astype(float)
+    return None
 
 
 def read(process: Any, reader: Reader, sampled: bool) -> Readout:
@@ -45,7 +68,10 @@ def read(process: Any, reader: Reader, sampled: bool) -> Readout:
         return Readout(process, None, every if kind is mp.StateMP else wires or every)
     observable = operator.pauli_rep is not None and reader.z_sum(operator.pauli_rep)
     if not observable:
-        raise Unfit(f"the observable {operator.name} is not a sum of Z words")
+        readout = Readout(process, None, wires, _diagonal(operator))
+        if readout.diagonal is None or not readout.scalar:
+            raise Unfit(f"the observable {operator.name} is not a sum of Z words")
+        return readout
     # These two follow the order or the rounding of PennyLane's own eigenvalues.
     if kind is mp.ProbabilityMP or getattr(process, "all_outcomes", False):
         if len(observable.words) > 1 or not wires or operator.diagonalizing_gates():
@@ -64,7 +90,21 @@ def _table(run: Run, observable: Phases) -> tuple[np.ndarray, float, float]:
 def _in_order(run: Run, readout: Readout) -> bool:
     """Whether the engine's assignments are the outcomes, in their order."""
     wires = sum(run.circuit.blocks, ())
-    return readout.wires == wires and run.layout.count == readout.size
+    return readout.wires == wires and run.layout.count == 2 ** len(wires)
+
+
+def _probabilities(run: Run, readout: Readout) -> np.ndarray:
+    result = run.state.probabilities()
+    if _in_order(run, readout):
+        return result
+    return np.bincount(run.outcomes(readout.wires), result, 2 ** len(readout.wires))
+
+
+def _by_outcome(run: Run, readout: Readout, diagonal: np.ndarray) -> np.ndarray:
+    """The diagonal observable whose mean, and its gradient, are those of this measurement."""
+    if readout.kind is mp.ExpectationMP:
+        return diagonal
+    return (diagonal - _probabilities(run, readout) @ diagonal) ** 2
 
 
 def _exact(run: Run, readout: Readout) -> Any:
@@ -78,10 +118,9 @@ def _exact(run: Run, readout: Readout) -> Any:
 
     require_memory((max(readout.size, run.layout.count),), 32, "Measure fewer wires, or sample.")
     if readout.kind is mp.ProbabilityMP:
-        result = state.probabilities()
-        if _in_order(run, readout):
-            return result
-        return np.bincount(run.outcomes(readout.wires), result, readout.size)
+        return _probabilities(run, readout)
+    if readout.diagonal is not None:
+        return _probabilities(run, readout) @ _by_outcome(run, readout, readout.diagonal)
     real, imaginary = state.planes[:, : run.layout.stored]
     stored = (real + 1j * imaginary) * run.global_phase()
     result = np.zeros(readout.size, dtype=complex)
@@ -94,7 +133,7 @@ def _exact(run: Run, readout: Readout) -> Any:
 def exact(run: Run, readouts: Sequence[Readout]) -> np.ndarray:
     """The results of all the measurements, end to end."""
     means = None
-    if sum(readout.kind is mp.ExpectationMP for readout in readouts) > _FEW:
+    if sum(bool(r.observable) and r.kind is mp.ExpectationMP for r in readouts) > _FEW:
         means = run.word_sums(run.state.probabilities())
         means[0] = 1.0
     results = [
@@ -125,6 +164,8 @@ def pull_back(run: Run, readouts: Sequence[Readout], cotangent: np.ndarray) -> n
             table, multiple, _ = _table(run, readout.observable)
             total += (table - run.state.expectation(table)) ** 2 * (part[0] * multiple**2)
         else:
+            if readout.diagonal is not None:
+                part = part[0] * _by_outcome(run, readout, readout.diagonal)
             each = part if _in_order(run, readout) else part[run.outcomes(readout.wires)]
             total += (each[:stored] + each[::-1][:stored]) / 2 if run.layout.mirrored else each
             del each
@@ -150,17 +191,19 @@ def sampled(run: Run, readout: Readout, indices: np.ndarray) -> Any:
             distinct, times = np.unique(indices, return_counts=True)
             return _counts(run.bits(distinct)[:, readout.wires], times, process.all_outcomes)
         samples = run.bits(indices)[:, readout.wires]
-        if kind is mp.ProbabilityMP:
-            require_memory((readout.size,), 16, "Measure fewer wires, or use qml.counts.")
-            outcomes = samples @ (1 << np.arange(samples.shape[1])[::-1])
+        if kind is mp.SampleMP:
+            return samples.astype(process._dtype or np.int64)
+        require_memory((readout.size,), 16, "Measure fewer wires, or use qml.counts.")
+        outcomes = samples @ (1 << np.arange(samples.shape[1])[::-1])
+        if readout.diagonal is None:
             return np.bincount(outcomes, minlength=readout.size) / len(indices)
-        return samples.astype(process._dtype or np.int64)
-
-    # A table of its own, so that an eigenvalue is not rounded by a multiple.
-    run.spare()
-    table, _, constant = _table(run, readout.observable)
-    last = run.layout.count - 1
-    values = table[np.where(indices < len(table), indices, last - indices)] + constant
+        values = readout.diagonal[outcomes]
+    else:
+        # A table of its own, so that an eigenvalue is not rounded by a multiple.
+        run.spare()
+        table, _, constant = _table(run, readout.observable)
+        last = run.layout.count - 1
+        values = table[np.where(indices < len(table), indices, last - indices)] + constant
     if kind is mp.CountsMP:
         zeros = dict.fromkeys(process.eigvals() if process.all_outcomes else (), np.int64(0))
         return zeros | dict(zip(*np.unique(values, return_counts=True), strict=True))

@@ -89,6 +89,7 @@ def test_second_derivatives():
     x = np.array([0.3, 0.8])
     expected = autograd.hessian(lambda x: autograd.numpy.sin(x * np.array([2, 1])).prod())(x)
     assert_close(autograd.hessian(ours)(x), expected)
+    assert_close(autograd.make_jvp(ours)(x)(x)[1], autograd.grad(ours)(x) @ x)
     assert_close(torch.autograd.functional.hessian(ours, torch.tensor(x)), expected)
     assert_close(jax.jit(jax.hessian(ours))(jax.numpy.array(x)), expected)
 
@@ -124,6 +125,62 @@ def test_adjoint_through_postselection_is_right():
         return qml.expval(qml.Z(0))
 
     assert qml.grad(circuit)(qml.numpy.array(0.512)) == pytest.approx(np.sin(0.512), abs=1e-10)
+
+
+@pytest.mark.parametrize(
+    "evolve",
+    [
+        qml.evolve,
+        lambda operator, x: qml.exp(operator, -1j * x),
+        lambda operator, x: qml.adjoint(qml.evolve(operator, -x)),
+        lambda operator, x: qml.TrotterProduct(qml.sum(operator, qml.I(0)), -x),
+    ],
+)
+@pytest.mark.parametrize("x", [0.3, [0.3, 0.8]])
+def test_evolution_off_the_fast_path_is_right(evolve, x):
+    """default.qubit's own value is wrong here under autograd, so torch is the judge."""
+
+    def gates(x):
+        qml.RY(0.7, 0), qml.RX(0.2, 1)
+        evolve(qml.X(0) + qml.Z(0) @ qml.Y(1), x)
+
+    ours, theirs = qnodes(gates, lambda: qml.expval(qml.X(0) + qml.Z(1)))
+    tensor, x = torch.tensor(x, dtype=torch.float64, requires_grad=True), qml.numpy.array(x)
+    theirs(tensor).sum().backward()
+    assert_close(ours(x), theirs(tensor))
+    assert_close(qml.grad(lambda x: ours(x).sum())(x), tensor.grad)
+    assert not ours.device.last_route.fast
+
+
+def test_a_wide_batch_off_the_fast_path_is_right():
+    """From 12 wires, default.qubit mixes the rows under autograd."""
+
+    def gates(x):
+        for wire in range(12):
+            qml.RY(x, wire)
+
+    ours, _ = qnodes(gates, lambda: qml.expval(qml.X(3)))
+    x = qml.numpy.array([0.3, 0.8])
+    assert_close(ours(x), np.sin(x))
+    assert_close(qml.jacobian(ours)(x), np.diag(np.cos(x)))
+    assert not ours.device.last_route.fast
+
+
+def test_an_optimisers_cost_is_a_number():
+    ours, theirs = qnodes(GATES, MEASURES["energy"])
+    _, cost = qml.AdamOptimizer().step_and_cost(ours, qml.numpy.array(ANGLES))
+    assert round(cost, 6) == round(float(theirs(ANGLES)), 6)
+
+
+def test_a_diagonal_matrix_from_shots():
+    matrix = qml.Hermitian(np.diag([0.5, -1.0, 2.0, 0.0]), [3, 1])
+    ours, _ = qnodes(
+        GATES, lambda: (qml.expval(matrix), qml.var(matrix), qml.sample(wires=[3, 1])), shots=50
+    )
+    mean, variance, bits = ours(ANGLES)
+    values = matrix.matrix().diagonal()[bits @ [2, 1]]
+    assert_close((mean, variance), (values.mean(), values.var()))
+    assert ours.device.last_route.fast
 
 
 def test_sparse_observable():

@@ -2,10 +2,12 @@
 
 from itertools import pairwise
 
+import autograd
 import networkx as nx
 import numpy as np
 import pennylane as qml
 import pytest
+import torch
 
 from tests.simulator.circuits import (
     assert_agree,
@@ -20,6 +22,7 @@ from tests.simulator.circuits import (
 ANGLES = np.array([[0.4, -0.7], [0.9, 0.3]])
 GROUPS = [[0, 1, 2], [3, 4, 5]]
 COST = random_cost(range(6), np.random.default_rng(0))
+DIAGONAL = np.diag([0.5, -1.0, 2.0, 0.0])
 
 
 def energy():
@@ -50,7 +53,13 @@ def test_bits_with_and_without_flip_symmetry(degrees, others):
     cost, other = random_cost(range(11), rng, degrees, 8), random_cost(range(11), rng, others)
     assert_agree(
         qaoa([[wire] for wire in range(11)], cost),
-        lambda: (qml.expval(cost), qml.var(other), qml.probs(), qml.probs([7, 0])),
+        lambda: (
+            qml.expval(cost),
+            qml.var(other),
+            qml.probs(),
+            qml.probs([7, 0]),
+            qml.var(qml.Hermitian(DIAGONAL, [9, 0])),
+        ),
         ANGLES[:1],
     )
 
@@ -69,6 +78,10 @@ def zz_by_cnots(angle, wires):
         qml.ControlledPhaseShift,
         lambda angle, wires: qml.PauliRot(angle, "ZZ", wires),
         lambda angle, wires: qml.adjoint(qml.IsingZZ(angle, wires)),
+        qml.CPhaseShift01,
+        lambda angle, wires: qml.exp(qml.Z(wires[0]) @ qml.Z(wires[1]), -1j * angle),
+        lambda angle, wires: qml.change_op_basis(qml.CNOT(wires), qml.RZ(angle, wires[1])),
+        lambda angle, wires: qml.ctrl(qml.U1(angle, (wires[0] + 5) % 10), wires, [0, 1]),
     ],
 )
 def test_single_gates_each_with_its_own_angle(couple):
@@ -175,7 +188,8 @@ INTRUDERS = {
     "traced coefficients": (lambda x: qml.qaoa.cost_layer(x, qml.Z(0) * x + qml.Z(4)), True),
     "barrier": (lambda x: (qml.Barrier(), qml.GlobalPhase(x), qml.Snapshot()), True),
     "late preparation": (lambda x: qml.StatePrep(np.array([0.6, 0.8]), 2), True),
-    "evolution": (lambda x: qml.evolve(qml.X(0) + qml.Z(0) @ qml.X(3), x), False),
+    "controlled turn": (lambda x: qml.ctrl(qml.IsingXY(x, [0, 2]), 1, 0), True),
+    "imaginary time": (lambda x: qml.exp(qml.Z(0), x), False),
     "CNOT across": (lambda x: qml.CNOT([0, 3]), False),
     "unclosed ladder": (lambda x: (qml.CNOT([0, 3]), qml.RZ(x, 3), qml.CNOT([3, 0])), False),
     "CNOT-RX-CNOT": (lambda x: (qml.CNOT([0, 3]), qml.RX(x, 0), qml.CNOT([0, 3])), False),
@@ -229,7 +243,12 @@ def test_random_gates_in_any_order(seed):
         (lambda: qml.probs(op=qml.Z(4) @ qml.Z(1)), True),
         (lambda: (qml.expval(qml.I(0)), qml.expval(3 * qml.Z(1)), qml.expval(qml.Z("idle"))), True),
         (lambda: qml.expval(qml.X(0) @ qml.X(1) + qml.Z(3)), False),
-        (lambda: qml.expval(qml.Projector([1, 0], [0, 4])), False),
+        (lambda: qml.expval(qml.Projector([1, 0], [0, 4])), True),
+        (lambda: qml.var(qml.Projector([0, 1, 0, 0, 0, 1], range(6))), True),
+        (lambda: [qml.expval(qml.Hermitian(DIAGONAL, [wire, 1])) for wire in (3, 4, 0)], True),
+        (lambda: (qml.var(qml.Hermitian(DIAGONAL, [5, 0])), energy()), True),
+        (lambda: qml.expval(qml.Hermitian(DIAGONAL + 1, [0, 1])), False),
+        (lambda: qml.expval(qml.Projector(np.array([0, 0.6, 0.8, 0]), [0, 1])), False),
         (lambda: qml.probs(op=qml.X(0) @ qml.X(1)), False),
         (lambda: qml.purity([0, 1]), False),
     ],
@@ -238,7 +257,8 @@ def test_other_measurements(measure, fast):
     assert_agree(qaoa(GROUPS, COST), measure, ANGLES, fast=fast)
 
 
-def test_evolution_under_a_cost_is_its_layer():
+@pytest.mark.parametrize("evolve", [qml.evolve, lambda cost, gamma: qml.exp(cost, -1j * gamma)])
+def test_evolution_under_a_cost_is_its_layer(evolve):
     def gates(angles, layer):
         qaoa(GROUPS, COST)(ANGLES)
         layer(angles[0])
@@ -247,10 +267,51 @@ def test_evolution_under_a_cost_is_its_layer():
     ours, theirs = qnodes(gates, energy)
     x = qml.numpy.array([0.3, 0.8])
     assert_close(
-        qml.grad(ours)(x, lambda gamma: qml.evolve(COST, gamma)),
+        qml.grad(ours)(x, lambda gamma: evolve(COST, gamma)),
         qml.grad(theirs)(x, lambda gamma: qml.qaoa.cost_layer(gamma, COST)),
     )
     assert ours.device.last_route.fast
+
+
+@pytest.mark.parametrize(
+    ("mixer", "sizes"),
+    [
+        (qml.qaoa.xy_mixer(nx.union_all(map(nx.complete_graph, GROUPS))), (3, 3)),
+        (qml.X(0) + qml.Z(0) @ qml.Y(2) + 0.5 * qml.I(1) + qml.Z(4), (8, 3)),
+        (qml.X(0) + qml.Z(0) @ qml.X(3), ()),
+    ],
+)
+def test_exact_evolution_under_terms_that_do_not_commute(mixer, sizes):
+    """default.qubit gets this wrong under autograd, so torch is the judge."""
+
+    def gates(angles):
+        qaoa(GROUPS, COST)(angles[:1])
+        qml.evolve(mixer, angles[1, 0])
+        qaoa(GROUPS, COST, prepare=lambda wires: None)(angles[1:])
+
+    ours, theirs = qnodes(gates, energy)
+    x, derivatives = torch.tensor(ANGLES), torch.autograd.functional
+    assert_close(qml.grad(ours)(qml.numpy.array(ANGLES)), derivatives.jacobian(theirs, x))
+    assert ours.device.last_route.sizes == sizes
+    assert_close(autograd.hessian(ours)(ANGLES), derivatives.hessian(theirs, x))
+    ours, theirs = qnodes(gates, qml.state)
+    assert_close(ours(ANGLES), theirs(ANGLES))
+
+
+def test_tiny_weights_under_a_huge_angle():
+    def gates(angles):
+        qaoa(GROUPS, COST)(angles)
+        qml.qaoa.cost_layer(1e20 * angles[0, 0], qml.Hamiltonian([1e-20], [qml.Z(0)]))
+        qml.IsingXY(angles[0, 1], [0, 1])
+
+    assert_agree(gates, energy, ANGLES)
+
+
+def test_imaginary_time_has_a_slope_at_zero():
+    ours, _ = qnodes(
+        lambda x: (qml.H(0), qml.H(1), qml.exp(qml.Z(0), x)), lambda: qml.expval(qml.Z(0))
+    )
+    assert qml.grad(ours)(qml.numpy.array(0.0)) == pytest.approx(2.0, abs=1e-10)
 
 
 def test_observable_with_trained_coefficients():
