@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import json
 import math
+import os
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -59,6 +60,10 @@ class Job:
         for flag, path in written.items():
             if not path.parent.is_dir():
                 raise ValueError(f"{flag} {path}: the folder {path.parent} does not exist.")
+            # A pipe or a terminal is written in place, and a file through its folder.
+            place = path if path.exists() and not path.is_file() else path.resolve().parent
+            if not os.access(place, os.W_OK):
+                raise ValueError(f"{flag} {path}: you may not write to {place}.")
         if self["plot"] and self["plot"].suffix.lower() not in _PICTURES:
             raise ValueError(
                 f"--plot must end in one of {', '.join(_PICTURES)}; got {self['plot']}."

@@ -72,3 +72,10 @@ def test_model_moves_to_a_fake_backend_within_a_cap(qnn_):
     assert qnn_.json(f"{line} --dry-run")["shots"] == 2000
     assert qnn_.json(f"{line} --mitigate-readout")["predictions"] == [0, 1, 1, 1]
     assert "1,999" in qnn_.error(f"{line} --max-shots 1999")
+
+
+def test_a_folder_that_cannot_be_written_is_named_before_training(qnn_, monkeypatch):
+    # File modes do not bind the superuser, who may be running the tests.
+    monkeypatch.setattr("os.access", lambda path, mode, **_: mode != os.W_OK)
+    monkeypatch.setattr("qnn.RUSClassifier.fit", lambda *_: pytest.fail("trained"))
+    assert "may not write" in qnn_.error("classify iris --save model.qnn")
