@@ -1,5 +1,6 @@
 """`python -m benchmarks [NAME ...]` runs all the benchmarks, or those named."""
 
+import warnings
 from importlib import import_module
 from pathlib import Path
 
@@ -18,6 +19,8 @@ NAMES = sorted(
 @click.option("--output", type=Path, default="benchmark-results", show_default=True)
 def main(names: tuple[str, ...], quick: bool, output: Path) -> None:
     """Put qnn beside its peers, and write JSON, Markdown and a plot."""
+    # PennyLane asks jax for double precision even where a peer is timed at its faster single one.
+    warnings.filterwarnings("ignore", "Explicitly requested dtype")
     results: report.Results = {}
     for name in names or NAMES:
         click.echo(f"## {name}")

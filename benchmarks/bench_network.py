@@ -8,8 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pennylane as qml
+import torch
 from pennylane import numpy as pnp
 from scipy.optimize import minimize
+from sklearn.datasets import load_iris
 
 import qnn
 from benchmarks import stock_neuron
@@ -28,25 +30,39 @@ def jax_step(function, params, x):
     return lambda: jax.block_until_ready(compiled(params, x))[::-1]
 
 
+def torch_step(function, params, x):
+    params, x = torch.tensor(np.asarray(params), requires_grad=True), torch.tensor(x)
+
+    def step():
+        total = function(params, x).sum()
+        return torch.autograd.grad(total, params)[0].numpy(), total.item()
+
+    return step
+
+
+def of_flat_params(net, function):
+    return lambda params, x: function(net.unpack(params), x)
+
+
 def gradients(quick):
     budget = 0.05 if quick else 1.5
     for width, rows, goal in [(2, 8, None)] if quick else [(4, 256, 100), (2, 4, 2), (5, 1000, 2)]:
-        net, circuit = qnn.Network([4, width, 1]), stock_neuron.network(width)
+        net = qnn.Network([4, width, 1])
         params, x = net.init(0), np.random.default_rng(0).normal(size=(rows, 4))
         case = f"4-{width}-1, {rows:,} rows, value and gradient"
-
-        def stock(p, rows, net=net, circuit=circuit):
-            return circuit(net.unpack(p), rows)
-
+        stock = of_flat_params(net, stock_neuron.network(width))
+        by_hand = of_flat_params(net, stock_neuron.neuron_by_neuron(width))
         ours = timed(autograd_step(net, params, x), budget)
-        jitted = timed(jax_step(stock, params, x), budget)
-        yield race(case, ours, "default.qubit, jax.jit", jitted, goal=goal)
+        jitted, peer = timed(jax_step(stock, params, x), budget), "default.qubit, jax.jit"
+        yield race(case, ours, peer, jitted, goal=goal)
+        yield race(
+            case, ours, f"{peer}, neuron by neuron", jax_step(by_hand, params, x), budget=budget
+        )
+        yield race(f"{case}, jax.jit", jax_step(net, params, x), peer, jitted, budget=budget)
         if width == 4:
+            yield race(f"{case}, torch", torch_step(net, params, x), peer, jitted)
             plain = autograd_step(stock, params, x)
             yield race(case, ours, "default.qubit, autograd", plain, goal=goal)
-            yield race(
-                f"{case}, jax.jit", jax_step(net, params, x), "default.qubit, jax.jit", jitted
-            )
 
     cases = [([4, 4, 1], 1, 1, 256)]
     if not quick:
@@ -109,8 +125,6 @@ def recall_rates(probes):
 
 
 def iris_seconds(**options):
-    from sklearn.datasets import load_iris
-
     start = time.perf_counter()
     qnn.RUSClassifier(random_state=0, **options).fit(*load_iris(return_X_y=True))
     return time.perf_counter() - start

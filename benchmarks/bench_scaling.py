@@ -7,7 +7,7 @@ import tracemalloc
 
 import numpy as np
 import pennylane as qml
-from sklearn.datasets import make_classification
+from sklearn.datasets import make_blobs, make_classification, make_regression
 
 import qnn
 from benchmarks.harness import Figure, timed
@@ -33,6 +33,16 @@ def many_features(features):
     return lambda: qnn.RUSClassifier(max_iter=10, random_state=0).fit(X, y)
 
 
+def many_clusters(clusters):
+    X, _ = make_blobs(5000, 8, centers=clusters, random_state=0)
+    return lambda: qnn.QAOAClustering(clusters, random_state=0).fit(X)
+
+
+def many_weights(features):
+    X, y = make_regression(3000, features, noise=1, random_state=0)
+    return lambda: qnn.QAOARegressor(random_state=0).fit(X, y)
+
+
 def superposition(rows):
     net = qnn.Network([6, 2, 1], encoding="basis", device="default.qubit")
     params, x = net.init(0), np.random.default_rng(0).integers(0, 2, (rows, 6))
@@ -56,6 +66,8 @@ CASES = [
     ("RUSClassifier.predict", "rows", 100_000, prediction),
     ("RUSClassifier.fit, 10 epochs", "features", 200, many_features),
     ("Gradient of 8-8-8-8-2", "rows", 10_000, gradient([8, 8, 8, 8, 2])),
+    ("Gradient of 8-16-1", "rows", 1000, gradient([8, 16, 1])),
+    ("Gradient of 8-16-1, backprop", "rows", 1000, gradient([8, 16, 1], diff_method="backprop")),
     ("Gradient of 8-6-1, 1,024 shots", "rows", 2000, gradient([8, 6, 1], shots=1024)),
     ("Gradient of 8-6-1, order 2, 3 tries", "rows", 2000, gradient([8, 6, 1], order=2, tries=3)),
     (
@@ -91,6 +103,8 @@ CASES = [
     ("Gradient of 6-2-1 in superposition on default.qubit", "rows", 100, superposition),
     ("Hopfield.recall, 64 bits", "probes", 1000, recall),
     ("QAOA sampling, 14 bits", "shots", 100_000, qaoa_shots),
+    ("QAOAClustering.fit, 5,000 points", "clusters", 10, many_clusters),
+    ("QAOARegressor.fit, 3,000 rows", "features", 30, many_weights),
 ]
 COMMANDS = [
     (["--help"], 0.5),

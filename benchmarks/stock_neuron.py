@@ -1,5 +1,7 @@
 """The neuron in stock PennyLane at its fastest: fresh ancillas, broadcasting, a classical ratio."""
 
+import itertools
+
 import numpy as np
 import pennylane as qml
 
@@ -50,5 +52,18 @@ def network(width):
         (w1, b1), (w2, b2) = layers
         joint = circuit(x @ w1 + b1, w2[:, 0], b2[0])
         return joint[:, 1:2] / (joint[:, :1] + joint[:, 1:2])
+
+    return outputs
+
+
+def neuron_by_neuron(width):
+    """The same function by qnn's own method, written by hand: one neuron, and a classical sum."""
+    neuron, bits = pair(1), np.array(list(itertools.product((0, 1), repeat=width)))
+
+    def outputs(layers, x):
+        (w1, b1), (w2, b2) = layers
+        hidden = neuron(x @ w1 + b1)[:, np.arange(width), bits].prod(-1)
+        joint = hidden @ neuron(bits @ w2 + b2)[:, 0]
+        return joint[:, 1:] / joint.sum(1, keepdims=True)
 
     return outputs
