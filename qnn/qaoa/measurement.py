@@ -7,7 +7,8 @@ from functools import cache
 import numpy as np
 import pennylane as qml
 
-from qnn.devices.executor import Executor, tally
+from qnn.devices.executor import BUILTIN, Executor, tally
+from qnn.devices.host import bits_a_wire
 from qnn.devices.ibm_survivors import note_survivors
 from qnn.errors import NoSurvivorsError
 from qnn.qaoa import circuit
@@ -15,28 +16,20 @@ from qnn.qaoa.objectives import Objective
 from qnn.qaoa.problem import Problem
 from qnn.simulator import engine
 
-# General simulators, and the axes of length 2 that their state has for each qubit.
-_AXES = {"default.qubit": 1, "lightning.qubit": 1, "default.mixed": 2}
-
-
-def _name(executor: Executor) -> str:
-    device = executor.device
-    return device if isinstance(device, str) else getattr(device, "name", "")
-
 
 def is_noisy(executor: Executor) -> bool:
     """Whether outcomes may leave the one-hot space."""
-    return executor.noisy or "default.mixed" in _name(executor)
+    return executor.noisy or bits_a_wire(executor.device) == 2
 
 
 def require_room(executor: Executor, n_qubits: int) -> None:
     """Refuse a circuit that would take a general simulator past the free memory."""
-    name = _name(executor)
-    engine.require_memory(
-        (2,) * n_qubits * _AXES.get(name, 0),
-        remedy=f"{name} holds every state of all {n_qubits} qubits. Use fewer, or device=None, "
-        "which holds only the valid states.",
-    )
+    if getattr(executor.device, "name", executor.device) != BUILTIN:
+        engine.require_memory(
+            (2,) * n_qubits * bits_a_wire(executor.device),
+            remedy=f"This device holds every state of all {n_qubits} qubits. Use fewer, or "
+            "device=None, which holds only the valid states.",
+        )
 
 
 @dataclass(frozen=True)
