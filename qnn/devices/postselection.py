@@ -19,6 +19,7 @@ from qnn.devices.ibm_survivors import note_survivors
 from qnn.devices.settings import Setting, place, terms
 from qnn.errors import NoSurvivorsError
 from qnn.simulator.memory import require_memory
+from qnn.simulator.repairs import repaired
 
 SAMPLED = (kinds.CountsMP, kinds.SampleMP)
 SUPPORTED = (kinds.ExpectationMP, kinds.VarianceMP, kinds.ProbabilityMP, *SAMPLED)
@@ -177,7 +178,20 @@ def defer_postselection(
     combine = partial(_combine, sums, readers)
     if tape.shots.has_partitioned_shots:
         return tapes, lambda results: tuple(map(combine, zip(*results, strict=True)))
+    if _backpropagates(tape):
+        # The fresh wires can take a circuit to the width where PennyLane mixes a batch's rows.
+        tapes, restore = repaired(tapes)
+        return tapes, lambda results: combine(restore(results))
     return tapes, combine
+
+
+def _backpropagates(tape: QuantumScript) -> bool:
+    qnode = running_qnode()
+    if qnode is None or qnode.diff_method not in ("best", "backprop"):
+        return False
+    config = qml.devices.ExecutionConfig(gradient_method="backprop")
+    probe = QuantumScript([], [qml.probs(wires=tape.wires)], shots=tape.shots)
+    return qnode.device.supports_derivatives(config, probe)
 
 
 def _reading(tape: QuantumScript, host: Host) -> Callable[[Any], tuple[MeasurementProcess, Any]]:
@@ -186,9 +200,7 @@ def _reading(tape: QuantumScript, host: Host) -> Callable[[Any], tuple[Measureme
     method = getattr(qnode, "diff_method", None)
     if method == "adjoint":
         raise ValueError("Set diff_method='adjoint' before applying defer_postselection.")
-    config = qml.devices.ExecutionConfig(gradient_method="backprop")
-    probe = QuantumScript([], [qml.probs(wires=tape.wires)], shots=tape.shots)
-    if method in ("best", "backprop") and qnode.device.supports_derivatives(config, probe):
+    if _backpropagates(tape):
         return partial(probabilities_of, mixed=host.bits_a_wire == 2)
     if method and qnode.execute_kwargs["max_diff"] == 1:
         # A second derivative would see the division alone, and take the circuit's for zero.

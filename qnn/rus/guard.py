@@ -13,6 +13,7 @@ from pennylane.ops import MidMeasure
 
 from qnn.devices.host import running, running_qnode
 from qnn.devices.postselection import SAMPLED, defer_postselection
+from qnn.simulator.repairs import MIXES_ROWS_FROM
 
 
 def _refuse() -> None:
@@ -49,7 +50,13 @@ def _check_finished(qnode: qml.QNode, queue: qml.queuing.AnnotatedQueue, shots: 
         return
     # Reading `data` of the other guarded measurements would start their checks too.
     gates = (op for op in tape.operations if not isinstance(op, MidMeasure))
-    trainable = qml.math.get_trainable_indices([value for op in gates for value in op.data])
+    values = [value for op in gates for value in op.data]
+    trainable = qml.math.get_trainable_indices(values)
+    if qnode.device.name == "default.qubit" and qml.math.get_interface(*values) == "autograd":
+        # PennyLane gives a measurement that is not postselected a wire of its own.
+        copies = sum(isinstance(op, MidMeasure) and op.postselect is None for op in tape.operations)
+        if tape.num_wires + copies >= MIXES_ROWS_FROM and tape.batch_size:
+            _refuse()
     if trainable and qnode.diff_method not in (None, "backprop"):
         backprop = qml.devices.ExecutionConfig(gradient_method="backprop")
         if qnode.diff_method != "best" or not qnode.device.supports_derivatives(backprop, tape):

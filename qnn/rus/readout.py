@@ -12,6 +12,7 @@ from qnn.devices.executor import Executor, tally
 from qnn.devices.host import bits_a_wire
 from qnn.devices.postselection import probabilities_of
 from qnn.errors import TooLargeError
+from qnn.simulator.repairs import MIXES_ROWS_FROM
 
 MAX_SIMULATED_WIRES = 26
 # Amplitudes in one broadcast circuit: enough to hide the cost of building it.
@@ -86,8 +87,8 @@ def joint(
     mixed = bits_a_wire(executor.device) == 2
     drawn_here = not dynamic and executor.device in EXACT_SIMULATORS
     device_shots = None if drawn_here else shots
-    # PennyLane broadcasts neither shot-by-shot simulation nor, from 12 wires, RY under autograd.
-    alone = dynamic or (backprop and n_wires >= 12)
+    # PennyLane does not broadcast shot-by-shot simulation.
+    alone = dynamic or (backprop and n_wires >= MIXES_ROWS_FROM)
     step = 1 if alone else max(1, BATCH_AMPLITUDES >> n_wires * (2 if mixed else 1))
     step = n_circuits if executor.hardware else step
     counted = device_shots is not None and n_wires > MAX_DENSE_WIRES

@@ -12,7 +12,7 @@ from pennylane.tape import QuantumScript
 from qnn.simulator.autodiff import is_traced, to_numpy
 
 # From this many wires, it applies a batch of RX, RY or RZ to every row of a batch of states.
-_MIXES_ROWS_FROM = 12
+MIXES_ROWS_FROM = 12
 
 
 @qml.transform
@@ -22,7 +22,7 @@ def repaired(tape: QuantumScript) -> tuple[Sequence[QuantumScript], Any]:
         return [tape], itemgetter(0)
     with qml.QueuingManager.stop_recording():
         tape = tape.copy(operations=list(map(_with_true_exponential, tape.operations)))
-    if tape.batch_size and len(tape.wires) >= _MIXES_ROWS_FROM:
+    if tape.batch_size and len(tape.wires) >= MIXES_ROWS_FROM:
         return qml.transforms.broadcast_expand(tape)
     return [tape], itemgetter(0)
 

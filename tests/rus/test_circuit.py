@@ -174,3 +174,19 @@ def test_circuits_that_do_not_fit_say_what_they_need(order, tries, wires, messag
     node = qnn.defer_postselection(qml.QNode(neuron, qml.device("default.qubit", wires=wires)))
     with pytest.raises(qnn.TooLargeError, match=message):
         node(0.8, order, tries)
+
+
+def test_a_batch_on_twelve_wires_keeps_its_rows_apart_or_is_refused():
+    @qml.qnode(qml.device("default.qubit"))
+    def circuit(rows, bias, inputs=4):
+        qml.RY(rows, 0)
+        qnn.rus_neuron([0.3] * inputs, bias, range(inputs), ["a", "b", "c"], "out")
+        qml.RY(rows, 1)
+        return qml.expval(qml.Z("out") @ qml.Z(1))
+
+    rows, bias, deferred = pnp.array([0.4, 2.0]), pnp.array(0.5), qnn.defer_postselection(circuit)
+    np.testing.assert_allclose(deferred(rows, bias), [circuit(row, bias) for row in rows])
+    slopes = [qml.grad(circuit, argnums=1)(row, bias) for row in rows]
+    np.testing.assert_allclose(qml.jacobian(deferred, argnums=1)(rows, bias), slopes)
+    with pytest.raises(qml.exceptions.QuantumFunctionError, match="defer_postselection"):
+        circuit(rows, bias, inputs=8)
