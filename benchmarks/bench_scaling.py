@@ -1,8 +1,10 @@
 """How time and memory grow with ten times the input, and what a new process costs."""
 
 import math
+import os
 import subprocess
 import sys
+import tempfile
 import tracemalloc
 
 import numpy as np
@@ -123,6 +125,13 @@ def peak_mib(work):
     return peak / 2**20
 
 
+def in_new_processes(arguments):
+    with tempfile.TemporaryDirectory() as cache:
+        command = [sys.executable, "-m", "qnn", *arguments]
+        options = {"env": os.environ | {"NUMBA_CACHE_DIR": cache}, "capture_output": True}
+        return timed(lambda: subprocess.run(command, check=True, **options))
+
+
 def run(quick):
     for name, grows, size, make in CASES:
         size = max(size // 100, 4) if quick else size
@@ -132,6 +141,6 @@ def run(quick):
         yield Figure(f"{case}: time", 1e3 * after, "ms", peer, 1e3 * before, at_most=15e3 * before)
         yield Figure(f"{case}: peak allocation", peak_mib(large), "MiB", peer, peak_mib(usual))
     for arguments, limit in COMMANDS[: 1 if quick else None]:
-        command = [sys.executable, "-m", "qnn", *arguments]
-        seconds = timed(lambda c=command: subprocess.run(c, check=True, capture_output=True)).median
-        yield Figure(f"`qnn {' '.join(arguments)}` in a new process", seconds, "s", at_most=limit)
+        case, timing = f"`qnn {' '.join(arguments)}`", in_new_processes(arguments)
+        yield Figure(f"{case} in a new process", timing.median, "s", at_most=limit)
+        yield Figure(f"{case}, compiling its kernels", timing.first_call, "s")

@@ -237,7 +237,8 @@ def run(quick: bool) -> Iterator[Race | Figure]:
     yield against_lightning(graph, "gradient", 200)
     for script in [] if quick else [points(7, 3), points(5, 4), points(4, 5)]:
         yield against_lightning(script, "gradient", 200)
-    for script in [max_cut(20)] if quick else [max_cut(20), qubo(20), max_cut(21), max_cut(24)]:
+    scripts = [max_cut(20), qubo(20), max_cut(21), max_cut(24), qubo(24)]
+    for script in scripts[: 1 if quick else None]:
         yield against_lightning(script, "energy", 25)
         yield against_lightning(script, "gradient", 25)
     yield from (table_share(k, n) for k, n in [(2, 12), (2, 21), (3, 13), (4, 10), (5, 9)])
@@ -246,8 +247,6 @@ def run(quick: bool) -> Iterator[Race | Figure]:
     yield from large_gradient(qubo(22))
     if quick:
         return
-    # A gradient of this one takes lightning minutes.
-    yield against_lightning(qubo(24), "energy", 25)
     yield against_lightning(max_cut(20, spelled=True), "gradient", 25)
     yield from against_others(max_cut(20))
     yield from first_calls()
