@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 import qnn
-from benchmarks.harness import Figure, race, timed
+from benchmarks.harness import Figure, in_turns, race
 
 FOLDS = StratifiedKFold(5, shuffle=True, random_state=0)
 # Each with the points of accuracy that it may lose to the MLP.
@@ -92,8 +92,8 @@ def variational(X, y, layers=4, steps=150):
 
 def beside_variational(name):
     X, X_test, y, y_test = train_test_split(*TABLES[name][0], test_size=0.3, random_state=0)
-    ours = timed(lambda: qnn.RUSClassifier(random_state=0).fit(X, y).predict)
-    theirs, peer = timed(variational(X, y)), "entangling layers, jax.jit"
+    works = [lambda: qnn.RUSClassifier(random_state=0).fit(X, y).predict, variational(X, y)]
+    (ours, theirs), peer = in_turns(works, budget=1.0), "entangling layers, jax.jit"
     accuracies = [100 * np.mean(each.answer(X_test) == y_test) for each in (ours, theirs)]
     yield Figure(f"{name}, held-out accuracy", accuracies[0], "%", peer, accuracies[1])
     yield race(

@@ -1,6 +1,5 @@
 """qnn's IBM device beside the stock pennylane-qiskit plugin, on fake backends."""
 
-import time
 from contextlib import suppress
 from unittest import mock
 
@@ -12,7 +11,7 @@ from qiskit_ibm_runtime.fake_provider import FakeJakartaV2, FakeTorino
 from sklearn.datasets import load_iris
 
 import qnn
-from benchmarks.harness import Figure, Timing, race, timed
+from benchmarks.harness import Figure, Timing, once, race, timed
 
 TORINO = "ibm:fake_torino"
 STOCK = "qiskit.remote"
@@ -53,10 +52,8 @@ def counted(work):
         return run(sampler, pubs, **options)
 
     with mock.patch.object(SamplerV2, "run", counting):
-        start = time.perf_counter()
-        answer = work()
-        seconds = time.perf_counter() - start
-    return Timing(answer, seconds, seconds), len(sizes), sum(sizes)
+        timing = once(work)
+    return timing, len(sizes), sum(sizes)
 
 
 def gradient_step(quick):

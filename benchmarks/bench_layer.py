@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from benchmarks import stock_neuron
-from benchmarks.harness import assert_close, race, timed
+from benchmarks.harness import assert_close, race
 from qnn.torch import RUSLayer
 
 
@@ -50,7 +50,7 @@ def run(quick):
         for order in [1] if quick else [1, 2, 3]:
             layer = RUSLayer.from_linear(linear, order)
             case = f"batch {batch:,}, {n_in} → {n_out}, order {order}"
-            ours = timed(torch_step(layer, layer, x), budget)
+            ours = torch_step(layer, layer, x)
             yield race(
                 case,
                 ours,

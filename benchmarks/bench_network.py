@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import time
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +14,7 @@ from sklearn.datasets import load_iris
 
 import qnn
 from benchmarks import stock_neuron
-from benchmarks.harness import Figure, race, timed
+from benchmarks.harness import Figure, in_turns, once, race
 from examples.xor_and_parity import learn_parity
 
 
@@ -52,13 +51,13 @@ def gradients(quick):
         case = f"4-{width}-1, {rows:,} rows, value and gradient"
         stock = of_flat_params(net, stock_neuron.network(width))
         by_hand = of_flat_params(net, stock_neuron.neuron_by_neuron(width))
-        ours = timed(autograd_step(net, params, x), budget)
-        jitted, peer = timed(jax_step(stock, params, x), budget), "default.qubit, jax.jit"
+        works = [autograd_step(net, params, x)]
+        works += [jax_step(each, params, x) for each in (net, stock, by_hand)]
+        ours, ours_jitted, jitted, jitted_by_hand = in_turns(works, budget)
+        peer = "default.qubit, jax.jit"
         yield race(case, ours, peer, jitted, goal=goal)
-        yield race(
-            case, ours, f"{peer}, neuron by neuron", jax_step(by_hand, params, x), budget=budget
-        )
-        yield race(f"{case}, jax.jit", jax_step(net, params, x), peer, jitted, budget=budget)
+        yield race(case, ours, f"{peer}, neuron by neuron", jitted_by_hand)
+        yield race(f"{case}, jax.jit", ours_jitted, peer, jitted)
         if width == 4:
             yield race(f"{case}, torch", torch_step(net, params, x), peer, jitted)
             plain = autograd_step(stock, params, x)
@@ -125,9 +124,8 @@ def recall_rates(probes):
 
 
 def iris_seconds(**options):
-    start = time.perf_counter()
-    qnn.RUSClassifier(random_state=0, **options).fit(*load_iris(return_X_y=True))
-    return time.perf_counter() - start
+    model, data = qnn.RUSClassifier(random_state=0, **options), load_iris(return_X_y=True)
+    return once(lambda: model.fit(*data)).median
 
 
 def run(quick):

@@ -12,7 +12,7 @@ import pennylane as qml
 from sklearn.datasets import make_blobs, make_classification, make_regression
 
 import qnn
-from benchmarks.harness import Figure, timed
+from benchmarks.harness import Figure, in_turns, timed
 
 
 def gradient(sizes, **options):
@@ -136,11 +136,11 @@ def run(quick):
     for name, grows, size, make in CASES:
         size = max(size // 100, 4) if quick else size
         usual, large = make(size), make(10 * size)
-        before, after = (timed(work, 0 if quick else 0.5).median for work in (usual, large))
+        before, after = (each.median for each in in_turns([usual, large], 0 if quick else 0.5))
         case, peer = f"{name}, {10 * size:,} {grows}", f"{size:,} {grows}"
         yield Figure(f"{case}: time", 1e3 * after, "ms", peer, 1e3 * before, at_most=15e3 * before)
         yield Figure(f"{case}: peak allocation", peak_mib(large), "MiB", peer, peak_mib(usual))
     for arguments, limit in COMMANDS[: 1 if quick else None]:
         case, timing = f"`qnn {' '.join(arguments)}`", in_new_processes(arguments)
         yield Figure(f"{case} in a new process", timing.median, "s", at_most=limit)
-        yield Figure(f"{case}, compiling its kernels", timing.first_call, "s")
+        yield Figure(f"{case} with no kernels compiled yet", timing.first_call, "s")

@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 import tracemalloc
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ import networkx as nx
 import numpy as np
 import pennylane as qml
 
-from benchmarks.harness import Figure, Race, Timing, race, timed
+from benchmarks.harness import Figure, Race, once, race, timed
 from qnn.simulator import engine
 
 LIGHTNING = "lightning.qubit"
@@ -113,14 +112,6 @@ def qubo(n: int) -> Script:
     words = [*map(qml.Z, range(n)), *(qml.Z(a) @ qml.Z(b) for a, b in combinations(range(n), 2))]
     weights = np.random.default_rng(n).normal(size=len(words)) / n**0.5
     return Script(f"dense QUBO, {n} qubits, depth 6", qml.Hamiltonian(weights, words), n, 1, 6)
-
-
-def once(work: Callable[[], Any]) -> Timing:
-    """For a peer that compiles nothing and takes many seconds."""
-    start = time.perf_counter()
-    answer = work()
-    seconds = time.perf_counter() - start
-    return Timing(answer, seconds, seconds)
 
 
 def against_lightning(script: Script, work: str, goal: float | None) -> Race:

@@ -4,9 +4,14 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
+
+TURNS = 5
+# A later call that takes longer is not repeated.
+SLOW_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -57,21 +62,37 @@ class Timing:
     median: float
 
 
-def timed(work: Callable[[], Any], budget: float = 1.0) -> Timing:
-    """Time the first call, which may compile, apart from the median of the later ones.
+def in_turns(works: list[Callable[[], Any]], budget: float) -> list[Timing]:
+    """Time each first call, which may compile, apart from the median of the later ones.
 
-    Later calls go on until `budget` seconds are spent; there is at least one.
+    The works take turns, so that a slow spell of the machine falls on all. Each gets about `budget`
+    seconds, and a call in every turn, so that one garbage collection cannot be the median.
     """
+    firsts = [once(work) for work in works]
+    laters: list[list[float]] = [[] for _ in works]
+    for _, (work, later) in product(range(TURNS), zip(works, laters, strict=True)):
+        if later and later[0] > SLOW_SECONDS:
+            continue
+        deadline = time.perf_counter() + budget / TURNS
+        later.append(once(work).median)
+        while time.perf_counter() < deadline:
+            later.append(once(work).median)
+    return [
+        Timing(first.answer, first.first_call, statistics.median(later))
+        for first, later in zip(firsts, laters, strict=True)
+    ]
+
+
+def timed(work: Callable[[], Any], budget: float = 1.0) -> Timing:
+    return in_turns([work], budget)[0]
+
+
+def once(work: Callable[[], Any]) -> Timing:
+    """One call, which is enough for a peer that compiles nothing and takes many seconds."""
     start = time.perf_counter()
     answer = work()
-    first_call = time.perf_counter() - start
-    later: list[float] = []
-    deadline = time.perf_counter() + budget
-    while not later or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        work()
-        later.append(time.perf_counter() - start)
-    return Timing(answer, first_call, statistics.median(later))
+    seconds = time.perf_counter() - start
+    return Timing(answer, seconds, seconds)
 
 
 def assert_close(ours: Any, theirs: Any, tolerance: float = 1e-8) -> None:
@@ -93,8 +114,7 @@ def race(
     budget: float = 1.0,
 ) -> Race:
     """Time both sides; `agree` raises if their answers differ. A `Timing` is used as it is."""
-    mine, other = (
-        side if isinstance(side, Timing) else timed(side, budget) for side in (ours, theirs)
-    )
+    untimed = iter(in_turns([side for side in (ours, theirs) if callable(side)], budget))
+    mine, other = (next(untimed) if callable(side) else side for side in (ours, theirs))
     agree(mine.answer, other.answer)
     return Race(case, peer, mine.median, other.median, mine.first_call, other.first_call, goal)
