@@ -5,6 +5,7 @@ import numpy as np
 import pennylane as qml
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 import qnn
 from qnn.torch import RUSLayer, RUSNetwork
@@ -149,3 +150,9 @@ def test_shots_follow_torchs_seed_and_settings_take_effect(make):
         torch.manual_seed(seed)
         draws.append(module(x))
     assert draws[0].equal(draws[1]) and not draws[0].equal(draws[2])
+
+
+def test_forward_mode_through_parameter_shift_is_refused():
+    layer = RUSLayer(3, 2, diff_method="parameter-shift").requires_grad_(False)
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward mode"):
+        layer(forward_ad.make_dual(torch.ones(3), torch.ones(3)))

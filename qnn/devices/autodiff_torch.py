@@ -36,4 +36,5 @@ class _Attach(torch.autograd.Function):
 def measured(run: Measure, settings: torch.Tensor, theta: torch.Tensor, width: int) -> torch.Tensor:
     gradient = theta.requires_grad and torch.is_grad_enabled()
     table = torch.from_numpy(run(settings.detach().cpu().double().numpy(), gradient)).to(theta)
-    return _Attach.apply(theta, table) if gradient else table[..., 0]
+    # Even with no gradient wanted, so that forward mode is refused and not taken for zero.
+    return _Attach.apply(theta, table)
