@@ -31,10 +31,15 @@ def _is_qiskit_backend(device: Any) -> bool:
 
 def _refuse_stock_remote(device: Any) -> None:
     remote = sys.modules.get("pennylane_qiskit.remote")
-    if remote and isinstance(device, remote.RemoteDevice) and not hasattr(device, "needs_shots"):
+    if not remote or not isinstance(device, remote.RemoteDevice) or hasattr(device, "needs_shots"):
+        return
+    from qnn.devices.ibm_backends import SIMULATORS
+
+    if not isinstance(device.backend, SIMULATORS):
         raise ValueError(
-            "A 'qiskit.remote' device sends a job for each circuit, past the cap on shots, and "
-            "its pickle holds your token. Give its backend as the device, or qnn.IBMDevice."
+            "On hardware, a 'qiskit.remote' device sends a job for each circuit, past the cap on "
+            "shots, and its pickle holds your token. Give its backend as the device, or "
+            "qnn.IBMDevice."
         )
 
 

@@ -27,7 +27,7 @@ FAKES = {
     for kind in vars(fake_provider).values()
     if hasattr(kind, "backend_name")
 }
-_SIMULATORS = (AerBackend, BasicSimulator, FakeBackendV2, GenericBackendV2)
+SIMULATORS = (AerBackend, BasicSimulator, FakeBackendV2, GenericBackendV2)
 _USUAL_REPETITION_DELAY = 250e-6
 
 
@@ -93,7 +93,7 @@ class Connection:
         if _calibrated(backend).num_qubits is None:
             raise ValueError(f"{backend.name} has no fixed number of qubits. Use AerSimulator.")
         self.name: str = backend.name
-        self.hardware = by_account or not isinstance(backend, _SIMULATORS)
+        self.hardware = by_account or not isinstance(backend, SIMULATORS)
         self._by_name = by_account or isinstance(backend, runtime.IBMBackend)
         self._instance = vars(backend).get("_instance")
         self._backend = backend
@@ -108,7 +108,7 @@ class Connection:
 
     @property
     def simulated(self) -> bool:
-        return isinstance(self.backend, _SIMULATORS)
+        return isinstance(self.backend, SIMULATORS)
 
     @property
     def session(self) -> Any:
@@ -207,7 +207,7 @@ def describe(error: BaseException, backend: Any = None) -> str:
     # Either may be missing or damaged, which can be the very error to describe.
     with suppress(Exception):
         tokens.append(backend.service.active_account()["token"])
-    if not isinstance(backend, _SIMULATORS):
+    if not isinstance(backend, SIMULATORS):
         with suppress(Exception):
             saved = runtime.QiskitRuntimeService.saved_accounts()
             tokens += [account["token"] for account in saved.values()]

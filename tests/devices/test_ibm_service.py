@@ -17,6 +17,7 @@ import pennylane as qml
 import pytest
 import qiskit_ibm_runtime
 from pennylane_qiskit import qiskit_session
+from qiskit_aer import AerSimulator
 from qiskit_ibm_runtime import Batch, Session
 from qiskit_ibm_runtime.accounts import AccountManager
 from qiskit_ibm_runtime.fake_provider import FakeFractionalBackend
@@ -359,6 +360,13 @@ def test_the_plugins_own_remote_device_is_neither_run_nor_pickled(service):
         with pytest.raises(ValueError, match="Give its backend"):
             use()
     assert not service.requests
+
+
+def test_the_plugins_own_remote_device_runs_on_a_simulator():
+    stock = qml.device("qiskit.remote", wires=2, backend=AerSimulator(seed_simulator=0))
+    net, params = qnn.Network([1, 1], device=stock, shots=20_000), qml.numpy.array([1.0, 0.05])
+    gradient = qml.grad(lambda p: net(p, [1.0])[0])
+    assert [*gradient(params), gradient.forward] == pytest.approx([0.817, 0.817, 0.902], abs=0.08)
 
 
 def test_a_dry_run_runs_nothing_on_another_makers_device():
