@@ -157,7 +157,9 @@ def defer_postselection(
             )
     host = host or Host()
     deferral = _checked_deferral(tape, host)
-    reading = _reading(tape, host)
+    qnode = running_qnode()
+    backprop = _backpropagates(qnode, tape)
+    reading = _reading(qnode, tape, host, backprop)
     settings: list[Setting] = []
     sums = [
         [(weight, part and place(part, settings)) for weight, part in terms(measurement)]
@@ -178,15 +180,14 @@ def defer_postselection(
     combine = partial(_combine, sums, readers)
     if tape.shots.has_partitioned_shots:
         return tapes, lambda results: tuple(map(combine, zip(*results, strict=True)))
-    if _backpropagates(tape):
+    if backprop:
         # The fresh wires can take a circuit to the width where PennyLane mixes a batch's rows.
         tapes, restore = repaired(tapes)
         return tapes, lambda results: combine(restore(results))
     return tapes, combine
 
 
-def _backpropagates(tape: QuantumScript) -> bool:
-    qnode = running_qnode()
+def _backpropagates(qnode: Any, tape: QuantumScript) -> bool:
     if qnode is None or qnode.diff_method not in ("best", "backprop"):
         return False
     config = qml.devices.ExecutionConfig(gradient_method="backprop")
@@ -194,13 +195,14 @@ def _backpropagates(tape: QuantumScript) -> bool:
     return qnode.device.supports_derivatives(config, probe)
 
 
-def _reading(tape: QuantumScript, host: Host) -> Callable[[Any], tuple[MeasurementProcess, Any]]:
+def _reading(
+    qnode: Any, tape: QuantumScript, host: Host, backprop: bool
+) -> Callable[[Any], tuple[MeasurementProcess, Any]]:
     """`probabilities_of`, in the form that is safe under the running QNode's gradient method."""
-    qnode = running_qnode()
     method = getattr(qnode, "diff_method", None)
     if method == "adjoint":
         raise ValueError("Set diff_method='adjoint' before applying defer_postselection.")
-    if _backpropagates(tape):
+    if backprop:
         return partial(probabilities_of, mixed=host.bits_a_wire == 2)
     if method and qnode.execute_kwargs["max_diff"] == 1:
         # A second derivative would see the division alone, and take the circuit's for zero.

@@ -192,11 +192,11 @@ class QAOA:
         # A large offset would round distinct costs into ties.
         problem = Problem(self.problem.matrix, self.problem.encoding.groups)
         if self._executor.builtin:
-            engine.require_memory(self._encoded.encoding.sizes)
-        costs = every_cost = cost_table(problem.encoding, problem.matrix, 0.0)
-        if self._executor.builtin:
             shares = self._probabilities(angles)
+            costs = every_cost = cost_table(problem.encoding, problem.matrix, 0.0)
         else:
+            # A table that is too large is refused before a circuit is sent.
+            every_cost = cost_table(problem.encoding, problem.matrix, 0.0)
             outcomes = self._valid_outcomes(self._scaled(angles), self._shots)
             costs, shares = problem.bit_costs(outcomes.bits), outcomes.shares
         uniform = problem.n_states / self._encoded.n_states
