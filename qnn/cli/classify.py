@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 import qnn
-from qnn.cli import columns
 from qnn.cli.job import Job
 from qnn.cli.pipeline import class_columns, prepared
 from qnn.cli.split import roles, split
-from qnn.cli.wording import count
+from qnn.tables import columns
+from qnn.tables.wording import count
 
 _OPTIONS = (
     *("hidden", "order", "tries", "encoding", "diff_method"),

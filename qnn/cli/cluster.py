@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 import qnn
-from qnn.cli import columns, edges
 from qnn.cli.job import Job, usage
 from qnn.cli.pipeline import axis_names, prepared
-from qnn.cli.wording import count
+from qnn.tables import columns, edges
+from qnn.tables.wording import count
 
 _OPTIONS = ("n_clusters", "edges", "objective", "metric", "n_jobs", "max_qubits", "depth")
 

@@ -13,7 +13,7 @@ import click
 
 from qnn.cli import datasets, options
 from qnn.cli.options import COUNT, FILE
-from qnn.cli.wording import printable
+from qnn.tables.wording import printable
 
 _DATA = f"DATA is a CSV file or a built-in name: {', '.join(datasets.NAMES)}."
 _INTERRUPTED = 130

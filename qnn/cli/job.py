@@ -15,11 +15,11 @@ import numpy as np
 
 import qnn
 from qnn.cli import datasets
-from qnn.cli.output import csv_pieces
-from qnn.cli.reading import Dialect, read_text
-from qnn.cli.table import Table
-from qnn.cli.wording import count, listing, printable
 from qnn.storage.atomic import replacing
+from qnn.tables.output import csv_pieces
+from qnn.tables.reading import Dialect, read_text
+from qnn.tables.table import Table
+from qnn.tables.wording import count, listing, printable
 
 _WRITTEN = ("save", "output", "plot", "checkpoint")
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")

@@ -9,7 +9,7 @@ def prepared(model: Any, training_rows: Any, target: str | None, **settings: boo
     """`model`, not yet fitted, behind a preparation that is learnt from `training_rows` alone."""
     from sklearn.pipeline import Pipeline
 
-    from qnn.storage.preparation import Preparation
+    from qnn.tables.preparation import Preparation
 
     pipeline = Pipeline([("prepare", Preparation(**settings).fit(training_rows)), ("model", model)])
     pipeline.target_ = target

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 import qnn
-from qnn.cli import columns
 from qnn.cli.job import Job
-from qnn.cli.output import csv_pieces
 from qnn.cli.pipeline import axis_names, class_columns
-from qnn.cli.table import Table
-from qnn.cli.wording import count
-from qnn.storage.names import fold
+from qnn.tables import columns
+from qnn.tables.names import fold
+from qnn.tables.output import csv_pieces
+from qnn.tables.table import Table
+from qnn.tables.wording import count
 
 
 def run(job: Job) -> None:

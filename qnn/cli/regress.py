@@ -3,11 +3,11 @@
 import numpy as np
 
 import qnn
-from qnn.cli import columns
 from qnn.cli.job import Job, usage
 from qnn.cli.pipeline import prepared
 from qnn.cli.split import roles, split
-from qnn.cli.wording import count
+from qnn.tables import columns
+from qnn.tables.wording import count
 
 _OPTIONS = ("encoding", "fit_intercept", "alpha", "max_iter", "max_qubits", "depth")
 

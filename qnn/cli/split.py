@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qnn.cli.wording import count
+from qnn.tables.wording import count
 
 
 def split(

@@ -6,16 +6,23 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pennylane as qml
 
 from qnn import _checks
-from qnn.devices.host import bits_a_wire
-from qnn.devices.ibm_survivors import survivors
+from qnn.devices import DEFAULT_SHOTS
+from qnn.devices.survivors import survivors
 from qnn.errors import TooLargeError
 
 BUILTIN = "qnn.simulator"
-DEFAULT_SHOTS = 1024
+# Simulators that hold every amplitude, and the bits of index that a wire takes in each.
+_BITS_A_WIRE = {"default.qubit": 1, "lightning.qubit": 1, "qnn.simulator": 1, "default.mixed": 2}
+
+
+def bits_a_wire(device: Any) -> int:
+    """1 for a state vector, 2 for a density matrix, 0 for any other device or its name."""
+    if isinstance(device, qml.devices.DefaultMixed):
+        return 2
+    return _BITS_A_WIRE.get(getattr(device, "name", device), 0)
 
 
 def is_builtin(device: Any) -> bool:
@@ -33,7 +40,7 @@ def _refuse_stock_remote(device: Any) -> None:
     remote = sys.modules.get("pennylane_qiskit.remote")
     if not remote or not isinstance(device, remote.RemoteDevice) or hasattr(device, "needs_shots"):
         return
-    from qnn.devices.ibm_backends import SIMULATORS
+    from qnn.devices.ibm.backends import SIMULATORS
 
     if not isinstance(device.backend, SIMULATORS):
         raise ValueError(
@@ -52,7 +59,7 @@ def portable(device: Any) -> Any:
         device._statevector = None
     if not _is_qiskit_backend(device):
         return device
-    from qnn.devices.ibm import IBMDevice
+    from qnn.devices.ibm.device import IBMDevice
 
     return IBMDevice(device)
 
@@ -103,7 +110,7 @@ class Executor:
         if not self._wants_ibm:
             return None if isinstance(self.device, str) else self.device
         if self._ibm is None:
-            from qnn.devices.ibm import IBMDevice
+            from qnn.devices.ibm.device import IBMDevice
 
             self._ibm = IBMDevice(self.device)
         return self._ibm
@@ -183,9 +190,3 @@ def wire_labels(device: Any) -> dict[int, Any]:
     """The map from 0 to n − 1 onto the device's labels; empty where they already agree."""
     labels = dict(enumerate(device.wires or ()))
     return {} if all(index == label for index, label in labels.items()) else labels
-
-
-def tally(counts: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-    """The result of `qml.counts` as a matrix of bits, one row an outcome, and their counts."""
-    bits = np.frombuffer("".join(counts).encode(), dtype=np.uint8) - ord("0")
-    return bits.reshape(len(counts), -1), np.array(list(counts.values()))

@@ -1,1 +1,1 @@
-"""QAOA with XY and X mixers, and the estimators built on it."""
+"""QAOA with XY and X mixers: problems, their circuit, the solver and the sampler."""

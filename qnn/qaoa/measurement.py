@@ -7,9 +7,9 @@ from functools import cache
 import numpy as np
 import pennylane as qml
 
-from qnn.devices.executor import BUILTIN, Executor, tally
-from qnn.devices.host import bits_a_wire
-from qnn.devices.ibm_survivors import note_survivors
+from qnn import _bits
+from qnn.devices.executor import BUILTIN, Executor, bits_a_wire
+from qnn.devices.survivors import note_survivors
 from qnn.errors import NoSurvivorsError
 from qnn.qaoa import circuit
 from qnn.qaoa.objectives import Objective
@@ -85,14 +85,13 @@ class Circuits:
 
     def read(self, result: dict | np.ndarray) -> Outcomes:
         if isinstance(result, dict):
-            bits, counts = tally(result)
+            bits, counts = _bits.from_counts(result)
             shares = counts / counts.sum()
             valid = self.problem.encoding.valid(bits)
             return Outcomes(bits[valid].astype(float), shares[valid])
         encoding = self.problem.encoding
         bits = encoding.bits(encoding.unravel(np.arange(encoding.n_states)))
-        places = bits.astype(int) @ (1 << np.arange(encoding.n_qubits)[::-1])
-        return Outcomes(bits, np.asarray(result)[places])
+        return Outcomes(bits, np.asarray(result)[_bits.to_indices(bits)])
 
     def run(self, executor: Executor, tapes: Sequence[qml.tape.QuantumScript]) -> list[Outcomes]:
         require_room(executor, self.problem.n_qubits)

@@ -8,7 +8,7 @@ import numpy as np
 import pennylane as qml
 from autograd.tracer import isbox
 
-from qnn import _arrays, _checks
+from qnn import _arrays, _bits, _checks
 from qnn._training import Callback, Step, progress_bar
 from qnn.devices.autodiff import measured
 from qnn.devices.executor import Executor, portable, wire_labels
@@ -310,7 +310,7 @@ class QAOA:
         costs, counts = self.problem.bit_costs(outcomes.bits), outcomes.counts(shots)
         order = np.lexsort((costs, -counts))
         bits, costs, counts = outcomes.bits[order], costs[order], counts[order]
-        strings = (bits + ord("0")).astype(np.uint8).view(f"S{bits.shape[1]}").astype(str).ravel()
+        strings = _bits.to_strings(bits)
         assignment = self.problem.assignment(bits[costs.argmin()])
         return Result(
             assignment=assignment,

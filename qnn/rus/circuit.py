@@ -10,8 +10,8 @@ import pennylane as qml
 
 from qnn import _arrays, _checks
 from qnn.errors import TooLargeError
+from qnn.postselection.guard import postselector
 from qnn.rus.closed_form import checked_order
-from qnn.rus.guard import postselector
 
 MAX_MEASUREMENTS = 20_000
 

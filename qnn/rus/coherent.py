@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pennylane as qml
 
-from qnn import _arrays, _checks
+from qnn import _arrays, _bits, _checks
 from qnn.devices import autodiff
-from qnn.devices.ibm_survivors import note_survivors
+from qnn.devices.survivors import note_survivors
 from qnn.errors import NoSurvivorsError, TooLargeError
 from qnn.rus import contraction, readout
 from qnn.rus.circuit import NetworkCircuit
-from qnn.rus.contraction import Layers, bit_table
+from qnn.rus.contraction import Layers
 from qnn.rus.neuron import FEWEST_SURVIVORS, Neuron
 
 # Each circuit's outcomes are tallied over all of these bits.
@@ -100,7 +100,7 @@ class Coherent:
 
     def _angles(self, layers: Layers, x: Any) -> Any:
         """Each neuron's angle in each outcome: shape (rows, outcomes, neurons)."""
-        bits = _arrays.like(bit_table(len(self.read)), x)
+        bits = _arrays.like(_bits.table(len(self.read)), x)
         start = len(self.read) - len(self.circuit.neurons)
         source = x[:, None] + 0 * bits[:, :1] if self.table is None else bits[:, : x.shape[1]]
         angles = []
@@ -161,7 +161,7 @@ class Coherent:
 
     def _table_shares(self) -> np.ndarray:
         assert self.table is not None
-        states = self.table.astype(int) @ (1 << np.arange(self.table.shape[1])[::-1])
+        states = _bits.to_indices(self.table)
         return np.bincount(states, minlength=2 ** self.table.shape[1]) / len(states)
 
     def _sampled(self, layers: Layers, x: np.ndarray) -> np.ndarray:
@@ -170,7 +170,7 @@ class Coherent:
         exact = np.ones((len(x), 1)) if self.table is None else self._table_shares()[None]
         # A layer at a time, so that an angle is evaluated once for each state of its inputs.
         source = (
-            x[:, None] if self.table is None else bit_table(self.table.shape[1])[:, : x.shape[1]]
+            x[:, None] if self.table is None else _bits.table(self.table.shape[1])[:, : x.shape[1]]
         )
         for weights, bias in layers:
             pairs = self.neuron.exact_pairs(source @ weights + bias[:, None])
@@ -178,5 +178,5 @@ class Coherent:
             for index in range(bias.shape[1]):
                 layer = (layer[..., None] * pairs[:, :, index, None]).reshape(*pairs.shape[:2], -1)
             exact = exact.reshape(len(exact), -1, layer.shape[1], 1) * layer[:, None]
-            exact, source = exact.reshape(len(x), -1), bit_table(bias.shape[1])
+            exact, source = exact.reshape(len(x), -1)(bias.shape[1])
         return readout.draw(exact, self.neuron.shots, self.neuron.executor.rng)

@@ -5,14 +5,12 @@ product over neurons. Logarithms keep it in range at any order and precision.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
-import numpy as np
 import pennylane as qml
 
-from qnn import _arrays
+from qnn import _arrays, _bits
 from qnn.rus.neuron import Neuron
 
 Layers = Sequence[tuple[Any, Any]]
@@ -24,15 +22,9 @@ WIDE = 7
 LOG_RANGE = {4: 35, 8: 300}
 
 
-@lru_cache(maxsize=8)
-def bit_table(width: int) -> np.ndarray:
-    """Every state of `width` bits, one a row, the first bit most significant."""
-    return (np.arange(2**width)[:, None] >> np.arange(width)[::-1] & 1).astype(float)
-
-
 def angles(layers: Layers, x: Any) -> list[Any]:
     """Each layer's angles: the first for each row, the others for each state of their inputs."""
-    sources = [x, *(_arrays.like(bit_table(len(weights)), x) for weights, _ in layers[1:])]
+    sources = [x, *(_arrays.like(_bits.table(len(weights)), x) for weights, _ in layers[1:])]
     return [
         source @ weights + bias for source, (weights, bias) in zip(sources, layers, strict=True)
     ]
@@ -88,7 +80,7 @@ def _average(logs: Any, outputs: Any, log_success: Any, low: int) -> tuple[Any, 
 
 def _states(logs: Any) -> Any:
     """The logarithm of each state's probability, from those of its independent bits."""
-    bits = _arrays.like(bit_table(logs.shape[1]).T, logs)
+    bits = _arrays.like(_bits.table(logs.shape[1]).T, logs)
     return logs[..., 0] @ (1 - bits) + logs[..., 1] @ bits
 
 

@@ -10,12 +10,12 @@ import autograd
 import numpy as np
 import pennylane as qml
 
-from qnn import _arrays, _checks
+from qnn import _arrays, _bits, _checks
 from qnn.errors import TooLargeError
 from qnn.rus import contraction, fused, fused_autograd, whole_circuit
 from qnn.rus.circuit import NetworkCircuit
 from qnn.rus.coherent import Coherent
-from qnn.rus.contraction import Layers, bit_table
+from qnn.rus.contraction import Layers
 from qnn.rus.neuron import Neuron
 
 MAX_WIDTH = 20
@@ -168,7 +168,7 @@ class Network:
         if self._as_one_circuit and len(rows):
             joint = Coherent(self.circuit, self.neuron, self._split).joint(params, rows)
             last = joint.reshape((len(rows), -1, 2 ** self.sizes[-1])).sum(1)
-            bits = _arrays.like(bit_table(self.sizes[-1]), last)
+            bits = _arrays.like(_bits.table(self.sizes[-1]), last)
             ones, zeros = last @ bits, last @ (1 - bits)
             return ones / (ones + zeros), last.sum(1)
         outputs, logs = contraction.contract(self._split(params), rows, self.neuron)
@@ -207,7 +207,7 @@ class Network:
         else:
             table = np.hstack([np.asarray(x, dtype=float).reshape(rows.shape), wanted])
             run = Coherent(self.circuit, self.neuron, self._split, table)
-            weights, bits = run.joint(params, rows)[0], bit_table(len(run.read))
+            weights, bits = run.joint(params, rows)[0](len(run.read))
             matches = bits[:, self.sizes[0] : table.shape[1]] == bits[:, -n_out:]
         return weights @ _arrays.like(matches, weights) / weights.sum()
 

@@ -9,7 +9,7 @@ import pennylane as qml
 from qnn import _checks
 from qnn.devices import autodiff
 from qnn.devices.executor import Executor
-from qnn.devices.ibm_survivors import note_survivors
+from qnn.devices.survivors import note_survivors
 from qnn.errors import NoSurvivorsError
 from qnn.rus import closed_form, readout, shift_rule
 from qnn.rus.circuit import NetworkCircuit, rus_neuron

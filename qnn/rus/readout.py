@@ -7,11 +7,11 @@ import numpy as np
 import pennylane as qml
 from pennylane.tape import QuantumScript
 
-from qnn.devices.deferral import Deferral
-from qnn.devices.executor import Executor, tally
-from qnn.devices.host import bits_a_wire
-from qnn.devices.postselection import probabilities_of
+from qnn import _bits
+from qnn.devices.executor import Executor, bits_a_wire
 from qnn.errors import TooLargeError
+from qnn.postselection.deferral import Deferral
+from qnn.postselection.transform import probabilities_of
 from qnn.simulator.repairs import MIXES_ROWS_FROM
 
 MAX_SIMULATED_WIRES = 26
@@ -114,7 +114,7 @@ def joint(
 
 
 def _successes(counts: dict[str, int], n_read: int) -> np.ndarray:
-    bits, numbers = tally(counts)
+    bits, numbers = _bits.from_counts(counts)
     passed = ~bits[:, :-n_read].any(axis=1)
-    outcomes = bits[passed, -n_read:] @ (1 << np.arange(n_read)[::-1])
+    outcomes = _bits.to_indices(bits[passed, -n_read:])
     return np.bincount(outcomes, numbers[passed], 2**n_read) / numbers.sum()

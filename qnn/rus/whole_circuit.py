@@ -5,8 +5,9 @@ from typing import Any
 
 import pennylane as qml
 
-from qnn.devices.executor import DEFAULT_SHOTS, wire_labels
-from qnn.devices.postselection import defer_postselection
+from qnn.devices import DEFAULT_SHOTS
+from qnn.devices.executor import wire_labels
+from qnn.postselection.transform import defer_postselection
 from qnn.rus import readout
 from qnn.rus.circuit import NetworkCircuit
 from qnn.rus.neuron import Neuron

@@ -16,10 +16,10 @@ from pennylane.tape import QuantumScript
 
 from qnn import _checks
 from qnn.simulator.autodiff import is_traced, to_numpy
-from qnn.simulator.gates import Unfit
-from qnn.simulator.job import Job
 from qnn.simulator.memory import require_memory
 from qnn.simulator.repairs import repaired
+from qnn.simulator.tapes.gates import Unfit
+from qnn.simulator.tapes.job import Job
 
 Tapes = Sequence[QuantumScript]
 # default.qubit holds about three copies of the state while it applies a gate.

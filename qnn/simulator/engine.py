@@ -11,10 +11,10 @@ from itertools import combinations
 import numpy as np
 
 from qnn import _checks
-from qnn.simulator.layout import Layout, layout_of, may_mirror
+from qnn.simulator.kernels.layout import Layout, layout_of, may_mirror
+from qnn.simulator.kernels.simd import compiled
+from qnn.simulator.kernels.state import Amplitudes, aligned, frozen
 from qnn.simulator.memory import ENERGY_BYTES, GRADIENT_BYTES, fits, require_memory
-from qnn.simulator.simd import compiled
-from qnn.simulator.state import Amplitudes, aligned, frozen
 
 __all__ = [
     "ENERGY_BYTES",

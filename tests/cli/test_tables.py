@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 
 from qnn import TooLargeError
-from qnn.cli import columns, reading
-from qnn.cli.output import csv_pieces
-from qnn.cli.reading import Dialect, read_text
-from qnn.cli.table import Table
+from qnn.tables import columns, reading
+from qnn.tables.output import csv_pieces
+from qnn.tables.reading import Dialect, read_text
+from qnn.tables.table import Table
 
 CLEAN = "x,y,kind\n1.5,-20.25,café\n2.5,1234.5,tea\n0.125,7,café\n4,8.5,tea\n"
 VALUES = [[1.5, -20.25, "café"], [2.5, 1234.5, "tea"], [0.125, 7, "café"], [4, 8.5, "tea"]]

@@ -16,8 +16,9 @@ from scipy.linalg import expm
 from scipy.stats import chisquare
 
 from qnn.errors import TooLargeError
-from qnn.simulator import engine, layout
-from qnn.simulator.words import Words
+from qnn.simulator import engine
+from qnn.simulator.kernels import layout
+from qnn.simulator.kernels.words import Words
 
 
 def reference(sizes, pairs, table, angles):

@@ -1,0 +1,1 @@
+"""IBM backends as a PennyLane device. Only this folder imports Qiskit."""

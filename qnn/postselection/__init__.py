@@ -1,0 +1,1 @@
+"""Right results and gradients for circuits with postselection."""

@@ -1,0 +1,75 @@
+"""Least squares on a fixed grid of weights (Date and Potok, arXiv 2008.02355)."""
+
+import math
+
+import numpy as np
+
+from qnn.qaoa.sampler import Budget, Sampler, shots_for
+from qnn.regression.least_squares import Grid, LeastSquares, costs
+
+MAX_STATES = 2**16
+
+
+def grid_budget(grid: Grid) -> Budget:
+    """As many weights as `MAX_STATES` holds."""
+    n_features, n_qubits = grid.values.shape
+    choices = max(n_qubits, 2) if grid.one_hot else 2**n_qubits
+    held = min(max(int(math.log2(MAX_STATES) / math.log2(choices)), 1), n_features)
+    return Budget(held * n_qubits, depth=10, shots=shots_for(choices**held))
+
+
+class GridSearch:
+    """One QAOA round over all the weights, or, if they do not fit, sweeps over blocks of them.
+
+    Attributes:
+        coef: The best grid point sampled so far, in the features' own units.
+        most_frequent: `coef`, with the last round's weights as its most frequent shot had them.
+        own_angles: The last round's angles, for a cost that is the sum of squares.
+        loss: The scaled loss at `coef`.
+        settled: Whether the search is over.
+    """
+
+    def __init__(self, table: LeastSquares, sampler: Sampler, grid: Grid) -> None:
+        self._table, self._sampler, self._grid = table, sampler, grid
+        n_features, n_qubits = grid.values.shape
+        self._n_blocks = math.ceil(n_features / (sampler.max_qubits // n_qubits))
+        self._blocks: list[np.ndarray] = []
+        self._idle_rounds, self._sweeps = 0, 0
+        self.coef = np.zeros(n_features)
+        self.most_frequent = self.coef
+        self._angles: np.ndarray | None = None
+        self.own_angles: np.ndarray | None = None
+        self.loss = table.loss_and_slopes(self.coef)[0]
+        self.settled = False
+
+    def advance(self) -> None:
+        """Run one round, on the next block."""
+        table, sampler = self._table, self._sampler
+        if not self._blocks:
+            order = sampler.rng.permutation(len(self.coef))
+            self._blocks = [np.sort(block) for block in np.array_split(order, self._n_blocks)]
+            self._sweeps += 1
+        block = self._blocks.pop()
+        rest, units = self.coef / table.units, table.units[block]
+        rest[block] = 0
+        slopes = table.loss_and_slopes(rest)[1][block]
+        curvature = table.gram[0][np.ix_(block, block)]
+        own = Grid(self._grid.values[block], self._grid.one_hot)
+        problem = Grid(own.values / units[:, None], own.one_hot).problem(curvature, slopes)
+
+        # Blocks are alike, so the first one's angles serve them all.
+        if self._angles is None:
+            self._angles = sampler.tune(problem, max_steps=100)
+        self.own_angles = self._angles / (problem.scale * table.loss_unit, 1.0)
+        (levels,) = sampler.sample([problem], self._angles)
+        points, counts = np.unique(own.points(levels), axis=0, return_counts=True)
+        losses = costs(np.vstack([points, self.coef[block]]) / units, curvature, slopes)
+        best = losses[:-1].argmin()
+        self._idle_rounds += 1
+        # Until its first round, a block is at zero, which need not be on the grid.
+        if self._sweeps == 1 or losses[best] < losses[-1]:
+            self.coef[block], self._idle_rounds = points[best], 0
+        self.most_frequent = self.coef.copy()
+        self.most_frequent[block] = points[np.lexsort((losses[:-1], -counts))[0]]
+        self.loss = table.loss_and_slopes(self.coef / table.units)[0]
+        self.settled = self._n_blocks == 1 or self._idle_rounds >= 4 * self._n_blocks

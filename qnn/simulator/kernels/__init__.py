@@ -1,0 +1,1 @@
+"""The simulator's inner loops. They work on arrays, and know nothing of PennyLane."""

@@ -1,0 +1,80 @@
+"""How a state is stored, and cut into groups of variables whose tiles fit the cache."""
+
+import math
+from functools import lru_cache
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from qnn.simulator.kernels import threads
+from qnn.simulator.kernels.simd import LANES
+
+# Sizes in amplitudes. A small tile stays in the first cache. A large one may spill from the second
+# into the third, which still costs less than one more pass over main memory.
+_SMALL_TILE = 2**11
+_LARGE_TILE = 2**17
+# Main memory is read in runs of at least this length.
+_RUN = 64
+# A state of up to this size is in the cache anyway, so short runs do no harm.
+_CACHED = 2**15
+
+
+def _cut(sizes: tuple[int, ...]) -> list[int]:
+    """The bounds of at least two groups of about equal size, each fit for a large tile."""
+    count = math.prod(sizes)
+    bonus = _RUN // LANES if count > _CACHED else 1
+    groups = max(2, math.ceil(math.log(count / bonus, _LARGE_TILE / _RUN) - 1e-9))
+    logs = np.log([1, *sizes]).cumsum()
+    share = math.log(count / bonus) / groups
+    return [0, *(int(np.abs(logs - share * g).argmin()) for g in range(1, groups)), len(sizes)]
+
+
+class Layout:
+    """How a state over variables of these sizes is stored and tiled.
+
+    A mirrored state is one of bits that is the same with every bit flipped. Only its first half
+    is stored, and the first group, which holds the slowest bit, reads that half from both ends.
+    """
+
+    def __init__(self, sizes: tuple[int, ...], mirrored: bool) -> None:
+        self.sizes, self.mirrored = sizes, mirrored
+        self.count = math.prod(sizes)
+        self.stored = self.count >> mirrored
+        self.chunks = threads.chunks(self.stored)
+        # Where each variable's matrix starts in a layer's row of matrices.
+        self.offsets = [0, *accumulate(size * size for size in sizes)]
+        self.variables = np.array([sizes, self.offsets[:-1]], dtype=np.int64).T.copy()
+        self.transposed = np.concatenate(
+            [start + np.arange(k * k).reshape(k, k).T.ravel() for k, start in self.variables]
+        )
+        self.bits = np.equal(sizes, 2)
+        self._dual_weights = np.where(np.arange(self.offsets[-1]) > self.transposed, 1j, 1)
+        # The variables `first` to `last` of a group have `rows` joint levels, `inner` apart. A tile
+        # takes all of those for up to `width` of the `columns` in one of the `blocks`. The columns
+        # are the faster variables, or the slower ones if there is none faster.
+        groups = []
+        for first, last in pairwise(_cut(sizes)):
+            rows, inner = math.prod(sizes[first:last]), math.prod(sizes[last:])
+            outer = self.count // rows // inner
+            blocks, columns = (1, outer) if inner == 1 else (outer, inner)
+            folded = mirrored and first == 0
+            if mirrored:
+                blocks, columns = (1, columns // 2) if blocks == 1 else (blocks // 2, columns)
+            least = _RUN if inner > 1 and self.count > _CACHED else LANES
+            width = max(least, _SMALL_TILE // rows // LANES * LANES)
+            groups.append((first, last, rows, inner, blocks, columns, width, folded))
+        self.groups = np.array(groups, dtype=np.int64)
+        # The odd margin keeps the planes of a tile out of each other's cache sets.
+        self.pitch = max((g[2] + LANES) * g[6] for g in groups) // 512 * 512 + 512 + 13 * LANES
+
+    def duals(self, overlaps: np.ndarray) -> np.ndarray:
+        """Rows of overlaps, as matrices D with Im⟨λ|G|ψ⟩ = Re Σ G[a, b]·D[a, b] for Hermitian G."""
+        return overlaps * self._dual_weights
+
+
+def may_mirror(sizes: tuple[int, ...]) -> bool:
+    """Whether a symmetric state of these sizes has halves that are whole vectors."""
+    return len(sizes) >= 8 and set(sizes) == {2}
+
+
+layout_of = lru_cache(maxsize=256)(Layout)

@@ -1,0 +1,1 @@
+"""Reading PennyLane's circuits into the form that the kernels run."""

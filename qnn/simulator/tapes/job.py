@@ -1,0 +1,165 @@
+"""One tape on the fast path: recognised, then run as a function of its traced angles."""
+
+from collections.abc import Callable, Hashable, Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import pennylane as qml
+
+from qnn.simulator import autodiff
+from qnn.simulator.memory import ENERGY_BYTES
+from qnn.simulator.tapes import readout
+from qnn.simulator.tapes.circuit import Circuit, Run
+from qnn.simulator.tapes.gates import Unfit
+from qnn.simulator.tapes.reader import Reader, commute
+
+# Below this many wires, NumPy runs a whole batch sooner than a loop over its rows.
+_BATCHED_FROM = 10
+
+
+class Job:
+    """Raises `Unfit` if the tape is not for the fast path.
+
+    Args:
+        tape: The circuit.
+        labels: Its wires, and any idle ones that it measures, in the order of "all wires".
+        run_general: Runs a tape differentiably, for derivatives past the first.
+    """
+
+    def __init__(
+        self, tape: Any, labels: Sequence[Hashable], run_general: Callable[[Any], Any]
+    ) -> None:
+        self._shots, self._run_general, self._kept = tape.shots, run_general, list[Run]()
+        self._reader = reader = Reader(labels)
+        with qml.QueuingManager.stop_recording():
+            self._readouts = [readout.read(m, reader, bool(tape.shots)) for m in tape.measurements]
+            for operation in tape.operations:
+                reader.read(operation)
+        self._traced = [i for i, value in enumerate(reader.values) if autodiff.is_traced(value)]
+        has_state = any(r.kind is qml.measurements.StateMP for r in self._readouts)
+        if self._traced and (tape.shots or has_state):
+            raise Unfit("samples or the state are differentiated or compiled")
+        if not (self._readouts and labels):
+            raise Unfit("nothing is measured")
+
+        # Unrelated stand-ins reach every basis state that the true angles can.
+        known = [autodiff.peek(v, (i + 0.1) ** 0.5) for i, v in enumerate(reader.values)]
+        shapes = {getattr(value, "shape", ()) for value in known} - {()}
+        self._batch: tuple[int, ...] = shapes.pop() if shapes else ()
+        if shapes or len(self._batch) > 1 or self._batch == (0,):
+            raise Unfit("the angles are not one batch")
+        if self._batch and len(labels) < _BATCHED_FROM:
+            raise Unfit(f"a batch on fewer than {_BATCHED_FROM} wires is quicker in NumPy")
+        values = np.array(np.broadcast_arrays(*known) if self._batch else known)
+        if np.iscomplexobj(values) or not np.isfinite(values).all():
+            raise Unfit("an angle is not a finite real number")
+        # One column for each row of the batch.
+        self._values = values.reshape(len(known), -1)
+
+        observables = [r.observable for r in self._readouts if r.observable]
+        self._circuit = Circuit(reader.steps, len(labels), set(self._traced), observables)
+        for column in self._values.T:
+            self.sizes = tuple(len(block.basis) for block in self._circuit.variables(column))
+        self.shape = (*self._batch, sum(r.size for r in self._readouts))
+
+    def _columns(self, angles: np.ndarray) -> np.ndarray:
+        values = self._values.copy()
+        values[self._traced] = np.reshape(angles, (len(self._traced), values.shape[1]))
+        return values.T
+
+    def value(self, angles: np.ndarray, keep: bool = False) -> np.ndarray:
+        rows = []
+        for values in self._columns(angles):
+            run = Run(self._circuit, values, ENERGY_BYTES + 16 * keep)
+            rows.append(readout.exact(run, self._readouts))
+            self._kept = [run] if keep and not self._batch else []
+            del run
+        return np.array(rows) if self._batch else rows[0]
+
+    def _run_at(self, values: np.ndarray) -> Run:
+        kept, self._kept = self._kept, []
+        if kept and np.array_equal(kept[0].values, values):
+            return kept.pop()
+        del kept
+        return Run(self._circuit, values, ENERGY_BYTES + 16)
+
+    def pullback(self, angles: np.ndarray, cotangent: np.ndarray) -> np.ndarray:
+        rows = np.asarray(cotangent, dtype=float).reshape(-1, self.shape[-1])
+        gradient = np.zeros(self._values.shape)
+        for index, (values, row) in enumerate(zip(self._columns(angles), rows, strict=True)):
+            if row.any():
+                gradient[:, index] = readout.pull_back(self._run_at(values), self._readouts, row)
+        return gradient[self._traced].reshape(np.shape(angles))
+
+    def general(self, angles: Any) -> Any:
+        given = {slot: angles[index] for index, slot in enumerate(self._traced)}
+        with qml.QueuingManager.stop_recording():
+            operations = [
+                _with_angle(operation, given[slot]) if slot in given else operation
+                for operation, slot in self._reader.operations
+            ]
+            labels = list(self._reader.number)
+            processes = [
+                r.process if r.scalar else qml.probs([labels[wire] for wire in r.wires])
+                for r in self._readouts
+            ]
+        results = self._run_general(qml.tape.QuantumScript(operations, processes))
+        results = results if len(processes) > 1 else [results]
+        return qml.math.concatenate([qml.math.reshape(r, (*self._batch, -1)) for r in results], -1)
+
+    def exact(self, interface: str) -> Any:
+        """The tape's result without shots, in the arrays of `interface`."""
+        angles = [self._reader.values[slot] for slot in self._traced]
+        if angles and self._batch:
+            ones = qml.math.convert_like(np.ones(self._batch), angles[0])
+            angles = [angle * ones for angle in angles]
+        flat = autodiff.call(self, angles) if angles else self.value(np.empty(0))
+        results = []
+        ends = accumulate(r.size for r in self._readouts)
+        for r, end in zip(self._readouts, ends, strict=True):
+            # With an ellipsis, one number would come as an array, which cannot be rounded.
+            rows = (slice(None),) * len(self._batch)
+            result = flat[(*rows, end - 1 if r.scalar else slice(end - r.size, end))]
+            if not angles:
+                result = result if r.kind is qml.measurements.StateMP else result.real
+                if interface != "numpy":
+                    result = qml.math.asarray(result, like=interface)
+            results.append(result)
+        return _unwrapped(results)
+
+    def sampled(self, rng: np.random.Generator) -> Any:
+        """The tape's result with its shots. All its measurements share them."""
+        rows = [self._sample_row(values, rng) for values in self._values.T]
+        bins = [
+            _unwrapped(
+                [_stacked(each) if self._batch else each[0] for each in zip(*one, strict=True)]
+            )
+            for one in zip(*rows, strict=True)
+        ]
+        return tuple(bins) if self._shots.has_partitioned_shots else bins[0]
+
+    def _sample_row(self, values: np.ndarray, rng: np.random.Generator) -> list[list[Any]]:
+        run = Run(self._circuit, values, ENERGY_BYTES)
+        drawn = run.state.sample(self._shots.total_shots, rng)
+        return [
+            [readout.sampled(run, r, drawn[start:stop]) for r in self._readouts]
+            for start, stop in self._shots.bins()
+        ]
+
+
+def _with_angle(operation: Any, angle: Any) -> Any:
+    if isinstance(operation, qml.ops.Evolution):
+        # One Trotter step, where it is exact, spares default.qubit a dense matrix.
+        base = operation.base
+        exact = commute(base.pauli_rep)
+        return qml.ApproxTimeEvolution(base, angle, 1) if exact else qml.evolve(base, angle)
+    return qml.ops.functions.bind_new_parameters(operation, (*operation.data[:-1], angle))
+
+
+def _stacked(results: Sequence[Any]) -> Any:
+    return list(results) if isinstance(results[0], dict) else np.array(results)
+
+
+def _unwrapped(results: Sequence[Any]) -> Any:
+    return tuple(results) if len(results) > 1 else results[0]

@@ -1,0 +1,1 @@
+"""Reading people's files, and preparing their columns for a model."""
