@@ -1,5 +1,6 @@
 """The few things that `qml.math` does not do alike for NumPy, autograd, torch and jax."""
 
+import sys
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
@@ -75,16 +76,45 @@ def common(first: Any, second: Any) -> tuple[Any, Any]:
     return like(first, leader), like(second, leader)
 
 
+def is_traced(value: Any) -> bool:
+    """Whether a framework is following this value, to differentiate, map or compile."""
+    if isinstance(value, float | np.ndarray):
+        return False
+    # Whoever holds a tensor has imported its framework; nobody else should pay for that.
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        return (
+            value.requires_grad
+            or torch.func.debug_unwrap(value, recurse=False) is not value
+            or torch.autograd.forward_ad.unpack_dual(value).tangent is not None
+        )
+    jax = sys.modules.get("jax")
+    return isbox(value) or (jax is not None and isinstance(value, jax.core.Tracer))
+
+
+def to_numpy(value: Any) -> Any:
+    """The numbers in a value of any framework, which must be known by now."""
+    if isinstance(value, float):
+        return value
+    return np.asarray(value.numpy(force=True) if hasattr(value, "detach") else getval(value))
+
+
+def peek(value: Any, stand_in: float) -> Any:
+    """The numbers in a value, or `stand_in` for each where they are not known yet."""
+    numbers = value if isinstance(value, float) else concrete(value)
+    return np.full(value.shape, stand_in) if numbers is None else numbers
+
+
 def concrete(values: Any) -> np.ndarray | None:
-    """The plain numbers in an array, or None while jax is compiling or mapping."""
-    framework = interface(values)
-    if framework == "torch":
-        return values.detach().cpu().numpy()
-    if framework == "jax":
+    """The plain numbers in an array, or None while jax or `torch.func` is compiling or mapping."""
+    if interface(values) == "jax":
         values = import_module("jax").lax.stop_gradient(values)
-        if isinstance(values, import_module("jax").core.Tracer):
+    try:
+        return np.asarray(to_numpy(values))
+    except (TypeError, RuntimeError):
+        # Both refuse to show what they are tracing.
+        if is_traced(values):
             return None
-    return np.asarray(getval(values))
+        raise
 
 
 def inspect(check: Callable[..., None], *arrays: Any) -> None:
@@ -92,6 +122,6 @@ def inspect(check: Callable[..., None], *arrays: Any) -> None:
     numbers = [concrete(each) for each in arrays]
     if all(each is not None for each in numbers):
         check(*numbers)
-    else:
+    elif any(interface(each) == "jax" for each in arrays):
         callback = import_module("jax").debug.callback
         callback(lambda *late: check(*map(np.asarray, late)), *arrays)

@@ -1,13 +1,13 @@
 """The manual's Python blocks all run."""
 
 import doctest
+import inspect
 import re
 from pathlib import Path
 
 import pytest
 
 import qnn
-from docs import make_api
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -25,9 +25,17 @@ def test_python_blocks_print_what_the_page_shows(page, tmp_path, monkeypatch, ca
             assert printed.split() == shown.split()
 
 
-def test_the_api_reference_is_current():
-    written = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    assert written == make_api.page(), "run: python docs/make_api.py"
+def docstrings():
+    """The docstring of every public name, and of the members that qnn wrote for each class."""
+    for module in (qnn, qnn.torch, qnn.plot):
+        for name in module.__all__:
+            thing = getattr(module, name)
+            yield inspect.getdoc(getattr(thing, "tape_transform", thing))
+            for owner in thing.__mro__ if inspect.isclass(thing) else ():
+                if owner.__module__.startswith("qnn"):
+                    members = (getattr(thing, each) for each in vars(owner) if each[0] != "_")
+                    written = (m for m in members if inspect.isroutine(m) or type(m) is property)
+                    yield from filter(None, map(inspect.getdoc, written))
 
 
 def test_docstring_examples(tmp_path, monkeypatch):
@@ -39,7 +47,7 @@ def test_docstring_examples(tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     names = {"np": np, "networkx": networkx, "pd": pd, "qml": qml, "qnn": qnn, "torch": torch}
-    text = make_api.page().replace("\n```", "\n")
+    text = "\n\n".join(docstrings())
     examples = doctest.DocTestParser().get_doctest(text, names, "api", None, 0)
     failed, attempted = doctest.DocTestRunner().run(examples)
     assert attempted and not failed

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from qnn import _split
 from qnn.tables.wording import count
 
 
@@ -21,12 +22,10 @@ def split(
     if len(groups) - unknown < 2:
         raise ValueError(f"Training needs 2 rows with a target; got {len(groups) - unknown}.")
     rng = np.random.default_rng(seed)
-    held = np.zeros(len(groups), dtype=bool)
     # Groups go in order of appearance, so that renaming a class leaves the split as it was.
-    for first in np.sort(np.unique(groups, return_index=True)[1]):
-        if groups[first] >= 0:
-            rows = rng.permutation(np.flatnonzero(groups == groups[first]))
-            held[rows[: min(round(share * len(rows)), len(rows) - 1)]] = True
+    appearing = groups[np.sort(np.unique(groups, return_index=True)[1])]
+    shuffled = [rng.permutation(np.flatnonzero(groups == each)) for each in appearing if each >= 0]
+    held = _split.held_out(groups, share, np.concatenate(shuffled))
     return np.flatnonzero(~held & (groups >= 0)), np.flatnonzero(held)
 
 

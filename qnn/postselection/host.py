@@ -7,7 +7,7 @@ from typing import Any
 
 import pennylane as qml
 
-from qnn.devices.executor import bits_a_wire
+from qnn.devices.kinds import bits_per_wire
 
 
 @dataclass(frozen=True)
@@ -17,18 +17,18 @@ class Host:
     Attributes:
         wires: Its labels, if it takes only those.
         hardware: Whether it is an `IBMDevice`, which runs and shifts conditional gates.
-        bits_a_wire: See the function.
+        bits_per_wire: See the function.
     """
 
     wires: tuple[Hashable, ...] | None = None
     hardware: bool = False
-    bits_a_wire: int = 0
+    bits_per_wire: int = 0
 
     @classmethod
     def of(cls, device: Any) -> "Host":
         free = device.wires is None or getattr(device, "any_labels", False)
         hardware = getattr(device, "needs_shots", False)
-        return cls(None if free else tuple(device.wires), hardware, bits_a_wire(device))
+        return cls(None if free else tuple(device.wires), hardware, bits_per_wire(device))
 
 
 def running(method: Any) -> dict[str, Any] | None:

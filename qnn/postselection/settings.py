@@ -9,7 +9,7 @@ import pennylane as qml
 from pennylane.measurements import ExpectationMP, MeasurementProcess
 
 from qnn import _arrays
-from qnn.simulator.autodiff import is_traced
+from qnn._arrays import is_traced
 
 
 @dataclass

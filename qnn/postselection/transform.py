@@ -12,13 +12,13 @@ from pennylane.measurements import MeasurementProcess
 from pennylane.tape import QuantumScript
 
 from qnn import _arrays, _bits
-from qnn.devices import autodiff
+from qnn.devices.measured import differentiable_once
 from qnn.devices.survivors import note_survivors
 from qnn.errors import NoSurvivorsError
 from qnn.postselection.deferral import Deferral, is_postselection
 from qnn.postselection.host import Host, running_qnode
 from qnn.postselection.settings import Setting, place, terms
-from qnn.simulator.memory import require_memory
+from qnn.simulator.memory import GENERAL_BYTES, require_memory
 from qnn.simulator.repairs import repaired
 
 SAMPLED = (kinds.CountsMP, kinds.SampleMP)
@@ -203,10 +203,10 @@ def _reading(
     if method == "adjoint":
         raise ValueError("Set diff_method='adjoint' before applying defer_postselection.")
     if backprop:
-        return partial(probabilities_of, mixed=host.bits_a_wire == 2)
+        return partial(probabilities_of, mixed=host.bits_per_wire == 2)
     if method and qnode.execute_kwargs["max_diff"] == 1:
         # A second derivative would see the division alone, and take the circuit's for zero.
-        once = partial(autodiff.once, sources=tape.get_parameters(trainable_only=False))
+        once = partial(differentiable_once, sources=tape.get_parameters(trainable_only=False))
         return lambda wires: (qml.probs(wires=wires), once)
     return partial(probabilities_of, mixed=False)
 
@@ -218,10 +218,12 @@ def _checked_deferral(tape: QuantumScript, host: Host) -> Deferral:
     # Without shots the device would take the wires itself, and not say how many it lacks.
     left_to_device = not trainable and bool(tape.shots or host.wires is None)
     deferral = Deferral(tape, host.wires, host.hardware or left_to_device)
-    if host.bits_a_wire:
+    if host.bits_per_wire:
         n_wires = QuantumScript(deferral.operations).num_wires
         advice = f"With postselection deferred, the circuit has {n_wires} wires."
-        require_memory((2,) * (n_wires * host.bits_a_wire), 48 * (tape.batch_size or 1), advice)
+        require_memory(
+            (2,) * (n_wires * host.bits_per_wire), GENERAL_BYTES * (tape.batch_size or 1), advice
+        )
     return deferral
 
 

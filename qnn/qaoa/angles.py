@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy.optimize import OptimizeResult, minimize
 
+from qnn._adam import Adam
 from qnn.qaoa.problem import Problem
 
 ValueAndGrad = Callable[[np.ndarray], tuple[float, np.ndarray]]
@@ -12,6 +13,10 @@ ValueAndGrad = Callable[[np.ndarray], tuple[float, np.ndarray]]
 Report = Callable[[float, np.ndarray], bool]
 # From a start and a report to the last loss and angles.
 Optimiser = Callable[[np.ndarray, Report], tuple[float, np.ndarray]]
+# A short memory, since tuning on a device takes a few dozen steps.
+_ADAM = Adam(momentum=0.7, variance_momentum=0.95, shared_variance=True)
+# In radians: a small part of the ramp's basin.
+_FIRST_STEP = 0.08
 
 
 def ramp(depth: int, gamma: float = 1.0, beta: float = 0.8) -> np.ndarray:
@@ -87,13 +92,11 @@ def adam(
     function: ValueAndGrad, max_steps: int, start: np.ndarray, report: Report
 ) -> tuple[float, np.ndarray]:
     """Minimise a noisy `function`, at one call a step, with steps that shrink to nothing."""
-    angles, momentum, power = start, np.zeros(start.shape), 0.0
+    angles, mean, variance = start, 0.0, 0.0
     for step in range(1, max_steps + 1):
         loss, gradient = function(angles)
-        momentum = 0.7 * momentum + 0.3 * gradient
-        power = 0.95 * power + 0.05 * np.mean(gradient**2)
-        rate = 0.08 * (1 - (step - 1) / max_steps) / (1 - 0.7**step)
-        angles = angles - rate * momentum / (np.sqrt(power / (1 - 0.95**step)) + 1e-8)
+        direction, mean, variance = _ADAM.step(gradient, mean, variance, step)
+        angles = angles - _FIRST_STEP * (1 - (step - 1) / max_steps) * direction
         if report(loss, angles):
             break
     return loss, angles

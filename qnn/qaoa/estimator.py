@@ -4,7 +4,7 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 
-from qnn.devices.executor import portable
+from qnn.devices.kinds import portable
 from qnn.qaoa.sampler import Budget, Sampler
 
 

@@ -8,7 +8,8 @@ import numpy as np
 import pennylane as qml
 
 from qnn import _bits
-from qnn.devices.executor import BUILTIN, Executor, bits_a_wire
+from qnn.devices.executor import Executor
+from qnn.devices.kinds import BUILTIN, bits_per_wire
 from qnn.devices.survivors import note_survivors
 from qnn.errors import NoSurvivorsError
 from qnn.qaoa import circuit
@@ -19,14 +20,14 @@ from qnn.simulator import engine
 
 def is_noisy(executor: Executor) -> bool:
     """Whether outcomes may leave the one-hot space."""
-    return executor.noisy or bits_a_wire(executor.device) == 2
+    return executor.noisy or bits_per_wire(executor.device) == 2
 
 
 def require_room(executor: Executor, n_qubits: int) -> None:
     """Refuse a circuit that would take a general simulator past the free memory."""
     if getattr(executor.device, "name", executor.device) != BUILTIN:
         engine.require_memory(
-            (2,) * n_qubits * bits_a_wire(executor.device),
+            (2,) * n_qubits * bits_per_wire(executor.device),
             remedy=f"This device holds every state of all {n_qubits} qubits. Use fewer, or "
             "device=None, which holds only the valid states.",
         )
@@ -95,7 +96,7 @@ class Circuits:
 
     def run(self, executor: Executor, tapes: Sequence[qml.tape.QuantumScript]) -> list[Outcomes]:
         require_room(executor, self.problem.n_qubits)
-        return list(map(self.read, executor.run(tapes)))
+        return list(map(self.read, executor.run_circuits(tapes)))
 
     def values(
         self, executor: Executor, objective: Objective, settings: Sequence[np.ndarray]

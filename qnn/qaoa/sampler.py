@@ -10,7 +10,7 @@ import numpy as np
 from joblib import Parallel, delayed
 
 from qnn import _checks
-from qnn.devices.executor import Executor
+from qnn.devices.executor import executor_for
 from qnn.qaoa import objectives
 from qnn.qaoa.angles import default_ramp, descend, growth, lbfgs
 from qnn.qaoa.circuit import XY_MIXERS
@@ -75,7 +75,7 @@ class Sampler:
         mixer: str = "complete",
     ) -> None:
         self.mixer = _checks.choice("mixer", mixer, XY_MIXERS)
-        self.executor = Executor(device, seed)
+        self.executor = executor_for(device, seed)
         self.rng = self.executor.rng
         self.builtin = self.executor.builtin
         self.usage = Usage()
@@ -112,7 +112,7 @@ class Sampler:
             return [Simulation(p, self.mixer).sample(angles, shots, self.rng) for p in problems]
         require_room(self.executor, max((p.n_qubits for p in problems), default=0))
         circuits = [Circuits(problem, self.mixer, shots) for problem in problems]
-        results = self.executor.run([each.tape(angles) for each in circuits])
+        results = self.executor.run_circuits([each.tape(angles) for each in circuits])
         batch = [each.read(result) for each, result in zip(circuits, results, strict=True)]
         require_survivors(batch, shots)
         return [

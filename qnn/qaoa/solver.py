@@ -10,8 +10,9 @@ from autograd.tracer import isbox
 
 from qnn import _arrays, _bits, _checks
 from qnn._training import Callback, Step, progress_bar
-from qnn.devices.autodiff import measured
-from qnn.devices.executor import Executor, portable, wire_labels
+from qnn.devices.executor import executor_for, wire_labels
+from qnn.devices.kinds import portable
+from qnn.devices.measured import measured
 from qnn.qaoa import objectives
 from qnn.qaoa.angles import default_ramp, growth, interpolate
 from qnn.qaoa.circuit import XY_MIXERS, layered_circuit
@@ -82,7 +83,7 @@ class QAOA:
         self.shots = None if shots is None else _checks.integer("shots", shots)
         self.angles_: np.ndarray | None = None
         self._depth = None if depth is None else _checks.integer("depth", depth)
-        self._executor = Executor(device, seed)
+        self._executor = executor_for(device, seed)
         self._xy = "ring" if mixer == "ring" else "complete"
         # What the circuit encodes.
         self._encoded = problem

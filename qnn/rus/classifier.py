@@ -12,7 +12,8 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 
 from qnn import _checks
 from qnn._training import Callback
-from qnn.devices.executor import Executor, portable
+from qnn.devices.executor import executor_for
+from qnn.devices.kinds import portable
 from qnn.rus import training
 from qnn.rus.contraction import Layers
 from qnn.rus.network import Network
@@ -224,7 +225,7 @@ class RUSClassifier(ClassifierMixin, BaseEstimator):
             # In one circuit every neuron halves the surviving shots.
             return [3]
         # Each hidden neuron doubles the circuits that the outputs take.
-        width = 4 if Executor(self.device).hardware else 8
+        width = 4 if executor_for(self.device).hardware else 8
         return [width if n_classes < 4 else width + 2]
 
     def _network(self, seed: _checks.Seed) -> Network:

@@ -7,7 +7,7 @@ import numpy as np
 import pennylane as qml
 
 from qnn import _arrays, _bits, _checks
-from qnn.devices import autodiff
+from qnn.devices.measured import measured
 from qnn.devices.survivors import note_survivors
 from qnn.errors import NoSurvivorsError, TooLargeError
 from qnn.rus import contraction, readout
@@ -96,7 +96,7 @@ class Coherent:
             return qml.math.cast_like(self._run(self.unpack(repeated), x, backprop=True), x)
         settings = qml.math.concatenate([repeated, x], axis=1)
         theta = self._angles(self.unpack(repeated), x)
-        return autodiff.measured(self._with_slopes, settings, theta, 2 ** len(self.read))
+        return measured(self._with_slopes, settings, theta, 2 ** len(self.read))
 
     def _angles(self, layers: Layers, x: Any) -> Any:
         """Each neuron's angle in each outcome: shape (rows, outcomes, neurons)."""
@@ -178,5 +178,5 @@ class Coherent:
             for index in range(bias.shape[1]):
                 layer = (layer[..., None] * pairs[:, :, index, None]).reshape(*pairs.shape[:2], -1)
             exact = exact.reshape(len(exact), -1, layer.shape[1], 1) * layer[:, None]
-            exact, source = exact.reshape(len(x), -1)(bias.shape[1])
+            exact, source = exact.reshape(len(x), -1), _bits.table(bias.shape[1])
         return readout.draw(exact, self.neuron.shots, self.neuron.executor.rng)

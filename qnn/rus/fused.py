@@ -9,9 +9,12 @@ here on) and the others P(success, output = 1), up to one constant.
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+import pennylane as qml
 
+from qnn import _arrays, _frameworks
 from qnn.rus.averaging import LOG_SUCCESS_SLOPE, ONE, SLOPE, SUCCESS, ZERO, Average, kernel
 from qnn.rus.contraction import Layers
 from qnn.rus.neuron import Neuron
@@ -19,6 +22,44 @@ from qnn.rus.neuron import Neuron
 Pullback = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 # A product of this many neurons' success is far from underflow.
 SAFE_FACTORS = 16
+
+
+def outputs(neuron: Neuron, split: Callable[[Any], Layers], params: Any, rows: Any) -> Any:
+    """The outputs as one operation of the arrays' framework. `split` cuts `params` into layers."""
+    function = _Outputs(neuron, split, len(params), rows.shape)
+    if not _arrays.is_traced(rows):
+        return _frameworks.call(function, params, rows)
+    return _frameworks.call(function, qml.math.concatenate([params, rows.reshape(-1)]))
+
+
+class _Outputs(_frameworks.Function):
+    """A function of the parameters, with the rows either as a constant or appended to them."""
+
+    def __init__(
+        self, neuron: Neuron, split: Callable[[Any], Layers], n_params: int, shape: tuple[int, int]
+    ) -> None:
+        self._neuron, self._split, self._n_params, self._rows_shape = neuron, split, n_params, shape
+        _, last_biases = split(np.empty(n_params))[-1]
+        self.shape = (shape[0], len(last_biases))
+
+    def _arguments(self, x: np.ndarray, constants: tuple) -> tuple[Layers, np.ndarray]:
+        rows = constants[0] if constants else x[self._n_params :].reshape(self._rows_shape)
+        return self._split(x[: self._n_params]), rows
+
+    def value(self, x: np.ndarray, *constants: np.ndarray) -> np.ndarray:
+        return evaluate(self._neuron, *self._arguments(x, constants), gradient=False)[0]
+
+    def value_and_pullback(
+        self, x: np.ndarray, *constants: np.ndarray
+    ) -> tuple[np.ndarray, _frameworks.Pullback]:
+        layers, rows = self._arguments(x, constants)
+        values, pull = evaluate(self._neuron, layers, rows, gradient=True)
+
+        def pullback(cotangent: np.ndarray) -> np.ndarray:
+            d_params, d_theta = pull(cotangent)
+            return d_params if constants else np.append(d_params, d_theta.T @ layers[0][0].T)
+
+        return values, pullback
 
 
 def evaluate(

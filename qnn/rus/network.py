@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from importlib import import_module
 from itertools import pairwise
 from typing import Any
 
@@ -12,7 +11,7 @@ import pennylane as qml
 
 from qnn import _arrays, _bits, _checks
 from qnn.errors import TooLargeError
-from qnn.rus import contraction, fused, fused_autograd, whole_circuit
+from qnn.rus import contraction, fused, whole_circuit
 from qnn.rus.circuit import NetworkCircuit
 from qnn.rus.coherent import Coherent
 from qnn.rus.contraction import Layers
@@ -150,11 +149,8 @@ class Network:
     def __call__(self, params: Any, x: Any) -> Any:
         """P(output = 1 | success) for `x` of shape (*batch, n_in), of shape (*batch, n_out)."""
         params, rows, batch = self.checked(params, x)
-        if self._fused and (framework := _arrays.interface(params)) != "jax":
-            wrapper = (
-                import_module("qnn.rus.fused_torch") if framework == "torch" else fused_autograd
-            )
-            outputs = wrapper.outputs(self.neuron, self._split, params, rows)
+        if self._fused and _arrays.interface(params) != "jax":
+            outputs = fused.outputs(self.neuron, self._split, params, rows)
         else:
             outputs, _ = self._outputs_and_success(params, rows)
         return outputs if len(batch) == 1 else outputs.reshape((*batch, self.sizes[-1]))
@@ -207,7 +203,7 @@ class Network:
         else:
             table = np.hstack([np.asarray(x, dtype=float).reshape(rows.shape), wanted])
             run = Coherent(self.circuit, self.neuron, self._split, table)
-            weights, bits = run.joint(params, rows)[0](len(run.read))
+            weights, bits = run.joint(params, rows)[0], _bits.table(len(run.read))
             matches = bits[:, self.sizes[0] : table.shape[1]] == bits[:, -n_out:]
         return weights @ _arrays.like(matches, weights) / weights.sum()
 

@@ -7,8 +7,8 @@ import numpy as np
 import pennylane as qml
 
 from qnn import _checks
-from qnn.devices import autodiff
-from qnn.devices.executor import Executor
+from qnn.devices.executor import executor_for
+from qnn.devices.measured import measured
 from qnn.devices.survivors import note_survivors
 from qnn.errors import NoSurvivorsError
 from qnn.rus import closed_form, readout, shift_rule
@@ -27,7 +27,7 @@ class Neuron:
     ) -> None:
         self.order = closed_form.checked_order(order)
         self.tries = math.inf if tries == math.inf else _checks.integer("tries", tries)
-        self.executor = Executor(device, seed)
+        self.executor = executor_for(device, seed)
         if self.tries == math.inf and not self.executor.builtin:
             raise ValueError(
                 "tries=math.inf runs only on the built-in simulator. Give a whole number of "
@@ -147,7 +147,7 @@ class Neuron:
             pairs = self._on_device(theta.reshape(-1), backprop=True)
             pairs = qml.math.cast_like(pairs, theta).reshape((*theta.shape, 2))
             return qml.math.log(qml.math.abs(pairs) + closed_form.floor(pairs))
-        return autodiff.measured(self._log_table, theta[..., None], theta[..., None, None], 2)
+        return measured(self._log_table, theta[..., None], theta[..., None, None], 2)
 
     def _log_table(self, settings: np.ndarray, gradient: bool) -> np.ndarray:
         """Logarithms and their slopes, taken here since the caller's floats may be narrower."""

@@ -8,7 +8,8 @@ import pennylane as qml
 from pennylane.tape import QuantumScript
 
 from qnn import _bits
-from qnn.devices.executor import Executor, bits_a_wire
+from qnn.devices.executor import Executor
+from qnn.devices.kinds import bits_per_wire
 from qnn.errors import TooLargeError
 from qnn.postselection.deferral import Deferral
 from qnn.postselection.transform import probabilities_of
@@ -41,11 +42,11 @@ def runs_retries(executor: Executor, shots: int | None, wires: Callable[[bool], 
 
 
 def wire_limit(executor: Executor) -> int:
-    simulated = MAX_SIMULATED_WIRES // (bits_a_wire(executor.device) or 1)
+    simulated = MAX_SIMULATED_WIRES // (bits_per_wire(executor.device) or 1)
     if executor.max_wires is None:
         return simulated
     return (
-        min(executor.max_wires, simulated) if bits_a_wire(executor.device) else executor.max_wires
+        min(executor.max_wires, simulated) if bits_per_wire(executor.device) else executor.max_wires
     )
 
 
@@ -84,7 +85,7 @@ def joint(
     `gates(part)` queues the circuits in `part`, broadcast. `wires(dynamic)` is their width.
     """
     dynamic, n_wires = checked_width(executor, shots, wires)
-    mixed = bits_a_wire(executor.device) == 2
+    mixed = bits_per_wire(executor.device) == 2
     drawn_here = not dynamic and executor.device in EXACT_SIMULATORS
     device_shots = None if drawn_here else shots
     # PennyLane does not broadcast shot-by-shot simulation.
@@ -100,7 +101,7 @@ def joint(
         measurement, probabilities = probabilities_of(measured, mixed and backprop)
         measurement = qml.counts(wires=measured) if counted else measurement
         tapes.append(tape.copy(measurements=[measurement], shots=device_shots))
-    results = executor.run(tapes, diff_method="backprop" if backprop else None)
+    results = executor.run_circuits(tapes, diff_method="backprop" if backprop else None)
     if counted:
         tallies = (counts for result in results for counts in np.ravel(result))
         return np.array([_successes(counts, len(read)) for counts in tallies])

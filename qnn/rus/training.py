@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from qnn import _checks
+from qnn import _checks, _split
+from qnn._adam import Adam
 from qnn._training import Step, progress_bar
 from qnn.rus.network import Network
 
 # Keeps the loss finite where the shots show an outcome not at all.
 SMOOTHING = 1e-9
 ANCHOR = 0.01
-MOMENTUM, VARIANCE_MOMENTUM = 0.9, 0.99
+ADAM = Adam(momentum=0.9, variance_momentum=0.99)
 FEWEST_STEPS, MOST_STEPS, HARDWARE_STEPS = 150, 3000, 30
 # The penalty stops growing below this many rows, or a truth table could not be fitted.
 PENALTY_ROWS = 200
@@ -97,11 +98,8 @@ def split(model: Any, data: Dataset) -> tuple[Dataset, Dataset | None]:
     """The training rows, and under early stopping the same share of each class held out."""
     if not model.early_stopping:
         return data, None
-    order = np.random.default_rng(model.training_state_["seed"]).permutation(len(data))
-    held = np.zeros(len(data), dtype=bool)
-    for label in np.unique(data.labels):
-        members = order[data.labels[order] == label]
-        held[members[: min(len(members) - 1, round(model.validation_fraction * len(members)))]] = 1
+    rng = np.random.default_rng(model.training_state_["seed"])
+    held = _split.held_out(data.labels, model.validation_fraction, rng.permutation(len(data)))
     if not held.any():
         raise ValueError(
             f"validation_fraction={model.validation_fraction} holds out none of the {len(data)} "
@@ -171,17 +169,15 @@ def run(model: Any, net: Network, data: Dataset, held_out: Dataset | None) -> No
             gradient = pull(cotangent) / weight + shrink
             loss = float(loss / weight + 0.5 * shrink @ params)
 
-            mean = MOMENTUM * state["mean"] + (1 - MOMENTUM) * gradient
-            variance = VARIANCE_MOMENTUM * state["variance"] + (1 - VARIANCE_MOMENTUM) * gradient**2
+            direction, mean, variance = ADAM.step(gradient, state["mean"], state["variance"], steps)
             rate = model.learning_rate * width * _ramp(steps, epochs * batches)
-            rate *= math.sqrt(1 - VARIANCE_MOMENTUM**steps) / (1 - MOMENTUM**steps)
             state = state | {
                 "mean": mean,
                 "variance": variance,
                 "batch": (state["batch"] + 1) % batches,
                 "epoch_loss": state["epoch_loss"] + loss * float(weight / total_weight),
             }
-            changes = {"params_": params - rate * share * mean / (np.sqrt(variance) + 1e-8)}
+            changes = {"params_": params - rate * share * direction}
             if not state["batch"]:
                 changes["n_iter_"] = model.n_iter_ + 1
                 changes["loss_curve_"] = [*model.loss_curve_, state["epoch_loss"]]

@@ -54,5 +54,5 @@ def counts(gates: Callable[[], None], circuit: NetworkCircuit, neuron: Neuron) -
     dynamic, _ = readout.checked_width(neuron.executor, shots, circuit.n_wires)
     tape = readout.deferred(gates, circuit.neurons, dynamic)
     tape = tape.copy(measurements=[qml.counts(wires=tape.measurements[0].wires)], shots=shots)
-    [found] = neuron.executor.run([tape])
+    [found] = neuron.executor.run_circuits([tape])
     return {str(outcome): int(number) for outcome, number in sorted(found.items())}

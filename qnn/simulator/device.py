@@ -15,15 +15,13 @@ from pennylane.measurements import ExpectationMP
 from pennylane.tape import QuantumScript
 
 from qnn import _checks
-from qnn.simulator.autodiff import is_traced, to_numpy
-from qnn.simulator.memory import require_memory
+from qnn._arrays import is_traced, to_numpy
+from qnn.simulator.memory import GENERAL_BYTES, require_memory
 from qnn.simulator.repairs import repaired
 from qnn.simulator.tapes.gates import Unfit
 from qnn.simulator.tapes.job import Job
 
 Tapes = Sequence[QuantumScript]
-# default.qubit holds about three copies of the state while it applies a gate.
-_GENERAL_BYTES = 48
 
 
 @dataclass(frozen=True)
@@ -116,7 +114,7 @@ class SimulatorDevice(Device):
         self.last_route = Route(False, reason=reason)
         require_memory(
             (2,) * len(tape.wires),
-            _GENERAL_BYTES * (tape.batch_size or 1),
+            GENERAL_BYTES * (tape.batch_size or 1),
             f"All {len(tape.wires)} wires are simulated in full because {reason}.",
         )
 
@@ -157,7 +155,9 @@ class SimulatorDevice(Device):
     ) -> ExecutionConfig:
         config = config or ExecutionConfig()
         if config.gradient_method == "adjoint" and circuit is not None:
-            # The fast path's adjoint method goes by the name of backprop; see `autodiff`.
+            # The fast path's adjoint method goes by the name of backprop: the device differentiates
+            # itself, since PennyLane's boundary for adjoint devices rebuilds every Hamiltonian on
+            # every call, which takes longer than the simulation.
             route = self.route(circuit)
             # default.qubit's adjoint is wrong for anything but expectation values.
             means = all(isinstance(each, ExpectationMP) for each in circuit.measurements)

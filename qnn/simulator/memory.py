@@ -9,9 +9,16 @@ import psutil
 
 from qnn.errors import TooLargeError
 
-# Bytes an amplitude: the state and the table; then the adjoint state and an observable too.
-ENERGY_BYTES = 24
-GRADIENT_BYTES = 48
+# Bytes for each amplitude of a state.
+AMPLITUDE_BYTES, TABLE_BYTES = 16, 8
+# The state and the cost table.
+ENERGY_BYTES = AMPLITUDE_BYTES + TABLE_BYTES
+# Those and the adjoint state.
+ADJOINT_BYTES = ENERGY_BYTES + AMPLITUDE_BYTES
+# Those and an observable other than the cost.
+GRADIENT_BYTES = ADJOINT_BYTES + TABLE_BYTES
+# default.qubit holds about three copies of the state while it applies a gate.
+GENERAL_BYTES = 3 * AMPLITUDE_BYTES
 # Asking the system takes longer than a job below this size.
 _ALWAYS_FITS = 2**26
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
@@ -25,10 +32,24 @@ def _available() -> int:
     return free
 
 
+def is_free(n_bytes: int) -> bool:
+    """Whether this much memory is free."""
+    return n_bytes <= _ALWAYS_FITS or n_bytes <= _available()
+
+
+def require_bytes(n_bytes: int, work: str, remedy: str) -> None:
+    """Raise `TooLargeError`, which names the `work` and its size, unless this much is free."""
+    if not is_free(n_bytes):
+        # A Decimal holds sizes that overflow a float.
+        raise TooLargeError(
+            f"{work} needs {Decimal(n_bytes) / 2**30:.3g} GiB of memory, and "
+            f"{_available() / 2**30:.3g} GiB is free. {remedy}"
+        )
+
+
 def fits(sizes: Sequence[int], bytes_each: int = GRADIENT_BYTES) -> bool:
     """Whether the free memory holds `bytes_each` bytes for each amplitude over these sizes."""
-    needed = bytes_each * math.prod(map(int, sizes))
-    return needed <= _ALWAYS_FITS or needed <= _available()
+    return is_free(bytes_each * math.prod(map(int, sizes)))
 
 
 def require_memory(
@@ -37,11 +58,6 @@ def require_memory(
     remedy: str = "Use fewer variables or fewer levels, or split the problem.",
 ) -> None:
     """Raise `TooLargeError`, with the size needed, unless the job `fits`."""
-    if not fits(sizes, bytes_each):
-        count = math.prod(map(int, sizes))
-        # A Decimal holds sizes that overflow a float.
-        raise TooLargeError(
-            f"Simulating {Decimal(count):.3g} amplitudes needs "
-            f"{Decimal(count * bytes_each) / 2**30:.3g} GiB of memory, and "
-            f"{_available() / 2**30:.3g} GiB is free. {remedy}"
-        )
+    count = math.prod(map(int, sizes))
+    if count * bytes_each > _ALWAYS_FITS:
+        require_bytes(count * bytes_each, f"Simulating {Decimal(count):.3g} amplitudes", remedy)

@@ -9,7 +9,7 @@ import numpy as np
 import pennylane as qml
 from pennylane.tape import QuantumScript
 
-from qnn.simulator.autodiff import is_traced, to_numpy
+from qnn._arrays import is_traced, to_numpy
 
 # From this many wires, it applies a batch of RX, RY or RZ to every row of a batch of states.
 MIXES_ROWS_FROM = 12

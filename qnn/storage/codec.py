@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from qnn.storage import models
+from qnn.storage import migrations, models
 
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
@@ -57,14 +57,14 @@ def encode(value: Any, arrays: list[np.ndarray], where: str = "model") -> Any:
     )
 
 
-def decode(data: Any, read_array: Callable[[int], np.ndarray], device: Any) -> Any:
-    """The inverse of `encode`, with every model on `device`."""
+def decode(data: Any, read_array: Callable[[int], np.ndarray], device: Any, version: int) -> Any:
+    """The inverse of `encode`, for data of format `version`, with every model on `device`."""
 
     def fields(named: dict[str, Any]) -> dict[str, Any]:
-        return {name: decode(item, read_array, device) for name, item in named.items()}
+        return {name: decode(item, read_array, device, version) for name, item in named.items()}
 
     def items(sequence: list[Any]) -> list[Any]:
-        return [decode(item, read_array, device) for item in sequence]
+        return [decode(item, read_array, device, version) for item in sequence]
 
     match data:
         case None | bool() | int() | float() | str():
@@ -92,7 +92,9 @@ def decode(data: Any, read_array: Callable[[int], np.ndarray], device: Any) -> A
         case {"seed_sequence": dict(state)}:
             return np.random.SeedSequence(**fields(state))
         case {"model": str(name), "arguments": dict(arguments), "state": dict(state)}:
-            return models.put_together(name, fields(arguments), fields(state), device)
+            arguments, state = fields(arguments), fields(state)
+            migrations.migrate(name, arguments, state, version)
+            return models.put_together(name, arguments, state, device)
     raise ValueError(f"{str(data)[:60]} is no known kind of value")
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import zipfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from qnn.storage.atomic import replacing
 from qnn.storage.codec import decode, encode
 
-VERSION = 1
+VERSION = 2
 _DOCUMENT = "qnn.json"
 
 
@@ -54,9 +55,9 @@ def load(path: str | os.PathLike[str], device: Any = None) -> Any:
         ValueError: The file is damaged, is no qnn file, or comes from a newer version.
     """
     if device is not None:
-        from qnn.devices.executor import Executor
+        from qnn.devices.executor import executor_for
 
-        Executor(device)  # A bad device must not be reported as a bad file.
+        executor_for(device)  # A bad device must not be reported as a bad file.
     with Path(path).open("rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
@@ -67,7 +68,8 @@ def load(path: str | os.PathLike[str], device: Any = None) -> Any:
                 if document["format"] != "qnn" or not version >= 1:
                     raise ValueError("its format and version are unknown")
                 if version <= VERSION:
-                    return decode(document["content"], lambda i: _read_array(archive, i), device)
+                    read_array = partial(_read_array, archive)
+                    return decode(document["content"], read_array, device, version)
         except ImportError:
             raise
         except Exception as error:  # Damage can show as nearly any error, in any constructor.

@@ -10,6 +10,7 @@ import numpy as np
 # Loading imports and calls nothing else. A file holds the name alone, so a class can move.
 HOMES = {
     "RUSClassifier": "qnn.rus.classifier",
+    "RUSRegressor": "qnn.rus.regressor",
     "Network": "qnn.rus.network",
     "Hopfield": "qnn.rus.hopfield",
     "RUSLayer": "qnn.torch",

@@ -232,7 +232,8 @@ threading.Thread(target=later, args=[energy()]).start()
 
 SCRIPT = """
 import sys, numpy as np
-from qnn.simulator import engine, passes
+from qnn.simulator import engine
+from qnn.simulator.kernels import passes
 table = np.sin(np.arange(2 * 2 * 3 * 7 * 5.0))
 print(*engine.Ansatz((2, 2, 3, 7, 5)).run(table, np.ones((2, 2))).gradient(table).ravel())
 print(len(passes.run.stats.cache_misses), "pennylane" in sys.modules)

@@ -61,7 +61,7 @@ def test_file_is_json_and_npy(path):
         content = {"dict": [["w", {"array": 0}]]}
         assert json.loads(archive["qnn.json"]) == {
             "format": "qnn",
-            "version": 1,
+            "version": 2,
             "content": content,
         }
         assert archive["0"].tolist() == [0, 1, 2]
@@ -83,8 +83,8 @@ def test_any_damage_is_named_or_harmless(path):
 
 
 def test_newer_version_is_named(path):
-    forge(path, {"unheard of": 1}, version=2)
-    with pytest.raises(ValueError, match=r"version 2.*newer.*upgrade"):
+    forge(path, {"unheard of": 1}, version=3)
+    with pytest.raises(ValueError, match=r"version 3.*newer.*upgrade"):
         qnn.load(path)
 
 

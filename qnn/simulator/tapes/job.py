@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pennylane as qml
 
-from qnn.simulator import autodiff
-from qnn.simulator.memory import ENERGY_BYTES
+from qnn import _arrays, _frameworks
+from qnn.simulator.memory import ADJOINT_BYTES, ENERGY_BYTES
 from qnn.simulator.tapes import readout
 from qnn.simulator.tapes.circuit import Circuit, Run
 from qnn.simulator.tapes.gates import Unfit
@@ -18,7 +18,7 @@ from qnn.simulator.tapes.reader import Reader, commute
 _BATCHED_FROM = 10
 
 
-class Job:
+class Job(_frameworks.Function):
     """Raises `Unfit` if the tape is not for the fast path.
 
     Args:
@@ -30,13 +30,13 @@ class Job:
     def __init__(
         self, tape: Any, labels: Sequence[Hashable], run_general: Callable[[Any], Any]
     ) -> None:
-        self._shots, self._run_general, self._kept = tape.shots, run_general, list[Run]()
+        self._shots, self._run_general = tape.shots, run_general
         self._reader = reader = Reader(labels)
         with qml.QueuingManager.stop_recording():
             self._readouts = [readout.read(m, reader, bool(tape.shots)) for m in tape.measurements]
             for operation in tape.operations:
                 reader.read(operation)
-        self._traced = [i for i, value in enumerate(reader.values) if autodiff.is_traced(value)]
+        self._traced = [i for i, value in enumerate(reader.values) if _arrays.is_traced(value)]
         has_state = any(r.kind is qml.measurements.StateMP for r in self._readouts)
         if self._traced and (tape.shots or has_state):
             raise Unfit("samples or the state are differentiated or compiled")
@@ -44,7 +44,7 @@ class Job:
             raise Unfit("nothing is measured")
 
         # Unrelated stand-ins reach every basis state that the true angles can.
-        known = [autodiff.peek(v, (i + 0.1) ** 0.5) for i, v in enumerate(reader.values)]
+        known = [_arrays.peek(v, (i + 0.1) ** 0.5) for i, v in enumerate(reader.values)]
         shapes = {getattr(value, "shape", ()) for value in known} - {()}
         self._batch: tuple[int, ...] = shapes.pop() if shapes else ()
         if shapes or len(self._batch) > 1 or self._batch == (0,):
@@ -68,31 +68,34 @@ class Job:
         values[self._traced] = np.reshape(angles, (len(self._traced), values.shape[1]))
         return values.T
 
-    def value(self, angles: np.ndarray, keep: bool = False) -> np.ndarray:
-        rows = []
-        for values in self._columns(angles):
-            run = Run(self._circuit, values, ENERGY_BYTES + 16 * keep)
-            rows.append(readout.exact(run, self._readouts))
-            self._kept = [run] if keep and not self._batch else []
-            del run
+    def value(self, angles: np.ndarray, *_: np.ndarray) -> np.ndarray:
+        rows = [
+            readout.exact(Run(self._circuit, values, ENERGY_BYTES), self._readouts)
+            for values in self._columns(angles)
+        ]
         return np.array(rows) if self._batch else rows[0]
 
-    def _run_at(self, values: np.ndarray) -> Run:
-        kept, self._kept = self._kept, []
-        if kept and np.array_equal(kept[0].values, values):
-            return kept.pop()
-        del kept
-        return Run(self._circuit, values, ENERGY_BYTES + 16)
+    def value_and_pullback(
+        self, angles: np.ndarray, *_: np.ndarray
+    ) -> tuple[np.ndarray, _frameworks.Pullback]:
+        columns = self._columns(angles)
+        # The first pullback uses up the value's own state. A batch's states would not all fit.
+        kept = [] if self._batch else [Run(self._circuit, columns[0], ADJOINT_BYTES)]
+        value = readout.exact(kept[0], self._readouts) if kept else self.value(angles)
 
-    def pullback(self, angles: np.ndarray, cotangent: np.ndarray) -> np.ndarray:
-        rows = np.asarray(cotangent, dtype=float).reshape(-1, self.shape[-1])
-        gradient = np.zeros(self._values.shape)
-        for index, (values, row) in enumerate(zip(self._columns(angles), rows, strict=True)):
-            if row.any():
-                gradient[:, index] = readout.pull_back(self._run_at(values), self._readouts, row)
-        return gradient[self._traced].reshape(np.shape(angles))
+        def pullback(cotangent: np.ndarray) -> np.ndarray:
+            gradient = np.zeros(self._values.shape)
+            for index, row in enumerate(cotangent.reshape(len(columns), -1)):
+                if row.any():
+                    run = kept.pop() if kept else Run(self._circuit, columns[index], ADJOINT_BYTES)
+                    gradient[:, index] = readout.pull_back(run, self._readouts, row)
+                    del run
+            return gradient[self._traced].ravel()
 
-    def general(self, angles: Any) -> Any:
+        return value, pullback
+
+    def reference(self, angles: Any) -> Any:
+        angles = angles.reshape((len(self._traced), *self._batch))
         given = {slot: angles[index] for index, slot in enumerate(self._traced)}
         with qml.QueuingManager.stop_recording():
             operations = [
@@ -114,7 +117,11 @@ class Job:
         if angles and self._batch:
             ones = qml.math.convert_like(np.ones(self._batch), angles[0])
             angles = [angle * ones for angle in angles]
-        flat = autodiff.call(self, angles) if angles else self.value(np.empty(0))
+        if angles:
+            stacked = _frameworks.stack(angles)
+            flat = _frameworks.call(self, stacked.reshape(-1) if self._batch else stacked)
+        else:
+            flat = self.value(np.empty(0))
         results = []
         ends = accumulate(r.size for r in self._readouts)
         for r, end in zip(self._readouts, ends, strict=True):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pennylane as qml
 
-from qnn.simulator.autodiff import is_traced, peek, to_numpy
+from qnn._arrays import is_traced, peek, to_numpy
 from qnn.simulator.tapes import gates
 from qnn.simulator.tapes.gates import MOST_WIRES, Gate, Kind, Phases, Step, Unfit
 from qnn.simulator.tapes.layers import find_blocks

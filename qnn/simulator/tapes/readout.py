@@ -7,7 +7,7 @@ import numpy as np
 import pennylane as qml
 from pennylane import measurements as mp
 
-from qnn.simulator.autodiff import is_traced, to_numpy
+from qnn._arrays import is_traced, to_numpy
 from qnn.simulator.memory import fits, require_memory
 from qnn.simulator.tapes.circuit import Run
 from qnn.simulator.tapes.gates import Phases, Unfit, is_diagonal

@@ -9,7 +9,7 @@ from qiskit_ibm_runtime import Batch
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
 import qnn
-from qnn.devices.executor import Executor
+from qnn.devices.executor import executor_for
 from qnn.devices.ibm import readout
 from qnn.devices.ibm.local import Noise
 from tests.devices.ibm.helpers import SHOTS, TOLERANCE, coin, lopsided, on_both, quiet
@@ -20,8 +20,8 @@ from tests.devices.ibm.helpers import SHOTS, TOLERANCE, coin, lopsided, on_both,
 )
 def test_a_seed_repeats_and_each_job_draws_anew(backend):
     def two_jobs(seed):
-        executor = Executor(backend, seed)
-        return np.array([executor.run([coin(), coin(), coin(60)])[:2] for _ in range(2)])
+        executor = executor_for(backend, seed)
+        return np.array([executor.run_circuits([coin(), coin(), coin(60)])[:2] for _ in range(2)])
 
     state = np.random.get_state()[1].copy()  # noqa: NPY002
     first = two_jobs(0)

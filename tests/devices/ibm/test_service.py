@@ -24,7 +24,7 @@ from qiskit_ibm_runtime.fake_provider import FakeFractionalBackend
 from sklearn.base import clone
 
 import qnn
-from qnn.devices.executor import Executor
+from qnn.devices.executor import executor_for
 from qnn.devices.ibm import cap as ibm_cap
 from qnn.devices.ibm import jobs
 from qnn.devices.ibm import plan as ibm_plan
@@ -51,7 +51,7 @@ def rows(bits, shots=10):
 
 
 def send(device, bits=(1,), shots=10):
-    return Executor(device).run([rows(bits, shots)])[0][:, 1].tolist()
+    return executor_for(device).run([rows(bits, shots)])[0][:, 1].tolist()
 
 
 def everything_said(error):

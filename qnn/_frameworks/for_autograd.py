@@ -1,0 +1,68 @@
+"""A `Function` as one autograd operation."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import autograd
+import numpy as np
+from autograd.extend import defjvp, defvjp, primitive
+from autograd.tracer import getval, isbox
+
+from qnn._frameworks.function import Function, Pullback
+
+
+def call(function: Function, x: Any, *constants: Any) -> Any:
+    # Copies, since the pullback may be called after the user has changed an array in place.
+    numbers = [np.array(getval(each), dtype=float) for each in (x, *constants)]
+    if not isbox(x):
+        return function.value(*numbers).astype(x.dtype, copy=False)
+    value, pullback = function.value_and_pullback(*numbers)
+    return _attach(x, value.astype(x.dtype, copy=False), function, pullback)
+
+
+def stack(values: Sequence[Any]) -> Any:
+    stacked = autograd.numpy.array(list(values))
+    return stacked if stacked.dtype == np.float64 else stacked.astype(float)
+
+
+@primitive
+def _attach(x: np.ndarray, value: np.ndarray, function: Function, pullback: Pullback) -> Any:
+    """`value`, marked as depending on `x`."""
+    return value
+
+
+@primitive
+def _gradient(x: np.ndarray, cotangent: Any, function: Function, pullback: Pullback) -> Any:
+    return pullback(np.asarray(cotangent, dtype=float)).astype(x.dtype, copy=False)
+
+
+@primitive
+def _jacobian(x: np.ndarray, function: Function, pullback: Pullback) -> np.ndarray:
+    return function.jacobian(pullback).astype(x.dtype, copy=False)
+
+
+def _push_forward(x: Any, tangent: Any, function: Function, pullback: Pullback) -> Any:
+    if function.has_reference:
+        return autograd.make_jvp(function.reference)(x)(tangent)[1]
+    return (_jacobian(x, function, pullback) * tangent).sum(-1)
+
+
+# Each rule below returns a function, so that a second derivative is computed, or refused, only
+# if it is really pulled back. Taking a first derivative inside another trace does not do that.
+def _gradient_in_x(_: Any, x: Any, cotangent: Any, function: Function, __: Any) -> Callable:
+    def gradient(point: Any) -> Any:
+        return autograd.make_vjp(function.reference)(point)[0](cotangent)
+
+    return lambda outer: autograd.make_vjp(gradient)(x)[0](outer)
+
+
+def _gradient_in_cotangent(_: Any, x: Any, __: Any, function: Function, pullback: Any) -> Callable:
+    # The gradient is linear in the cotangent, and its transpose is forward mode.
+    return lambda outer: _push_forward(x, outer, function, pullback)
+
+
+defvjp(_attach, lambda _, x, __, *rest: lambda cotangent: _gradient(x, cotangent, *rest))
+defjvp(_attach, lambda tangent, _, x, __, *rest: _push_forward(x, tangent, *rest))
+defvjp(_gradient, _gradient_in_x, _gradient_in_cotangent)
+# Only a function with no reference gets here, so this is the refusal.
+defvjp(_jacobian, lambda _, x, function, __: lambda outer: function.reference(x))

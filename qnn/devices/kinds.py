@@ -1,0 +1,57 @@
+"""Recognise what a `device=` argument is, without importing its plugin."""
+
+import copy
+import sys
+from typing import Any
+
+import pennylane as qml
+
+BUILTIN = "qnn.simulator"
+# Simulators that hold every amplitude, and the bits of index that a wire takes in each.
+_BITS_PER_WIRE = {"default.qubit": 1, "lightning.qubit": 1, "qnn.simulator": 1, "default.mixed": 2}
+
+
+def bits_per_wire(device: Any) -> int:
+    """1 for a state vector, 2 for a density matrix, 0 for any other device or its name."""
+    if isinstance(device, qml.devices.DefaultMixed):
+        return 2
+    return _BITS_PER_WIRE.get(getattr(device, "name", device), 0)
+
+
+def is_builtin(device: Any) -> bool:
+    """Whether a model may skip circuits and call closed forms or kernels."""
+    return device is None or (isinstance(device, str) and device == BUILTIN)
+
+
+def is_qiskit_backend(device: Any) -> bool:
+    # Whoever holds a backend has imported Qiskit; nobody else should pay for that.
+    providers = sys.modules.get("qiskit.providers")
+    return providers is not None and isinstance(device, providers.BackendV2)
+
+
+def refuse_stock_remote(device: Any) -> None:
+    remote = sys.modules.get("pennylane_qiskit.remote")
+    if not remote or not isinstance(device, remote.RemoteDevice) or hasattr(device, "needs_shots"):
+        return
+    from qnn.devices.ibm.backends import SIMULATORS
+
+    if not isinstance(device.backend, SIMULATORS):
+        raise ValueError(
+            "On hardware, a 'qiskit.remote' device sends a job for each circuit, past the cap on "
+            "shots, and its pickle holds your token. Give its backend as the device, or "
+            "qnn.IBMDevice."
+        )
+
+
+def portable(device: Any) -> Any:
+    """`device` in a form that is safe to pickle: a Qiskit backend would carry its token."""
+    refuse_stock_remote(device)
+    if getattr(device, "_statevector", None) is not None:
+        # A used Lightning device holds a C++ state, which it rebuilds when missing.
+        device = copy.copy(device)
+        device._statevector = None
+    if not is_qiskit_backend(device):
+        return device
+    from qnn.devices.ibm.device import IBMDevice
+
+    return IBMDevice(device)

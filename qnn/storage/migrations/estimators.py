@@ -1,0 +1,5 @@
+"""Migrations of saved estimators."""
+
+from typing import Any
+
+FROM_1: dict[str, Any] = {}

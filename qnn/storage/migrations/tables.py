@@ -1,0 +1,5 @@
+"""Migrations of saved tables."""
+
+from typing import Any
+
+FROM_1: dict[str, Any] = {}
