@@ -3,26 +3,28 @@
 import doctest
 import inspect
 import re
-from pathlib import Path
 
 import pytest
 
 import qnn
-
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)
+from docs.tools import pages
+from docs.tools.pages import PAGES, ROOT
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_python_blocks_print_what_the_page_shows(page, tmp_path, monkeypatch, capsys):
+def test_python_blocks_print_and_draw_what_the_page_shows(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    namespace = {"__name__": "__main__"}
-    for code, shown in BLOCK.findall(page.read_text(encoding="utf-8")):
-        exec(compile(code, str(page), "exec"), namespace)
-        printed = capsys.readouterr().out
+    for printed, shown in pages.run(page):
         if shown:
             assert printed.split() == shown.split()
+    assert [name for name in pages.pictures(page) if not (tmp_path / name).exists()] == []
+
+
+def test_the_api_page_lists_every_public_name():
+    listed = re.findall(r"^::: (\S+)", (ROOT / "docs" / "api.md").read_text(encoding="utf-8"), re.M)
+    modules = (qnn, qnn.torch, qnn.plot)
+    public = {f"{module.__name__}.{name}" for module in modules for name in module.__all__}
+    assert public - set(listed) == {"qnn.plot"}
 
 
 def docstrings():
