@@ -10,7 +10,7 @@ from qnn.clustering.kernels import kernel, squared_distance
 _ONE_STAGE = 64
 
 
-def of_points(
+def point_cells(
     points: np.ndarray, weights: np.ndarray, count: int, rng: np.random.Generator
 ) -> np.ndarray:
     """The cells around at most `count` landmarks, each drawn far from the earlier ones."""
@@ -29,14 +29,14 @@ def of_points(
     return cells
 
 
-def of_distances(
+def matrix_cells(
     matrix: np.ndarray, weights: np.ndarray, count: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """As `of_points`, for a matrix whose entries sum the distances between two nodes' points."""
+    """As `point_cells`, for a matrix whose entries sum the distances between two nodes' points."""
     return _around_landmarks(matrix, weights, rng.random(count), True)[0]
 
 
-def of_graph(
+def graph_cells(
     size: int,
     heads: np.ndarray,
     tails: np.ndarray,

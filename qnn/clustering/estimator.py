@@ -13,15 +13,16 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from qnn import _checks
 from qnn._training import Callback, Step, progress_bar
-from qnn.clustering import inputs as cluster_input
-from qnn.clustering import kernels
-from qnn.clustering.objectives import Graph, Objective, Points
+from qnn.clustering import inputs, kernels
+from qnn.clustering.criteria import Criterion, Graph, Points
 from qnn.clustering.rounds import Rounds
 from qnn.qaoa.estimator import QAOAEstimator
 from qnn.qaoa.problem import adjacency
 from qnn.qaoa.sampler import Budget
 
 BUDGET = Budget(qubits=24, depth=6, shots=32)
+# Bounds the memory of `predict`, to 32 MiB an array.
+DISTANCES_AT_ONCE = 2**22
 
 
 class QAOAClustering(ClusterMixin, QAOAEstimator):
@@ -123,7 +124,7 @@ class QAOAClustering(ClusterMixin, QAOAEstimator):
         patience = _checks.integer("patience", self.patience, 0)
         max_iter = _checks.integer("max_iter", self.max_iter)
         pairwise = isinstance(X, nx.Graph) or self.metric == "precomputed"
-        name = cluster_input.resolve(self.objective, self.metric, self.edges, pairwise)
+        name = inputs.resolve(self.objective, self.metric, self.edges, pairwise)
         if isinstance(X, nx.Graph):
             X = adjacency(X, self.weight)
         X = self._validate(X, pairwise, reset=True)
@@ -136,21 +137,21 @@ class QAOAClustering(ClusterMixin, QAOAEstimator):
         _checks.integer("max_qubits", sampler.max_qubits, 2)
         if pairwise:
             parameters = {}
-            objective, unit = cluster_input.from_matrix(X, name)
+            criterion, unit = inputs.from_matrix(X, name)
         else:
-            parameters = cluster_input.metric_parameters(X, self.metric, self.metric_params)
-            objective, unit = cluster_input.from_points(X, name, self.metric, parameters)
-        rounds = Rounds(objective, n_clusters, sampler, n_init, patience, max_iter, self.n_jobs)
+            parameters = inputs.metric_parameters(X, self.metric, self.metric_params)
+            criterion, unit = inputs.from_points(X, name, self.metric, parameters)
+        rounds = Rounds(criterion, n_clusters, sampler, n_init, patience, max_iter, self.n_jobs)
         if rounds.one_run and self.shots is None and sampler.shots == BUDGET.shots:
             # A single circuit has no later round to make up for a miss.
-            sampler.shots = max(128, 2 * math.isqrt(n_clusters ** len(objective)))
+            sampler.shots = max(128, 2 * math.isqrt(n_clusters ** len(criterion)))
         history: list[float] = []
         with progress_bar(self.progress, "Clustering", unit="round") as bar:
             # Each round leaves a whole model, in case a later one is interrupted.
             for labels in map(_by_first_appearance, rounds):
                 if not history or not np.array_equal(labels, self.labels_):
                     self.objective_, self.metric_params_ = name, parameters
-                    self._keep(labels, objective, unit, None if pairwise else X)
+                    self._keep(labels, criterion, unit, None if pairwise else X)
                 history.append(self.cost_)
                 self.history_, self.n_iter_ = np.array(history), len(history)
                 self._report(sampler)
@@ -176,9 +177,9 @@ class QAOAClustering(ClusterMixin, QAOAEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        inputs = tags.input_tags
-        inputs.pairwise = inputs.sparse = inputs.positive_only = self.metric == "precomputed"
-        inputs.allow_nan = self.metric == "nan_euclidean"
+        takes = tags.input_tags
+        takes.pairwise = takes.sparse = takes.positive_only = self.metric == "precomputed"
+        takes.allow_nan = self.metric == "nan_euclidean"
         return tags
 
     def _validate(self, X: Any, pairwise: bool, reset: bool) -> Any:
@@ -193,17 +194,17 @@ class QAOAClustering(ClusterMixin, QAOAEstimator):
         )
 
     def _keep(
-        self, labels: np.ndarray, objective: Objective, unit: float, X: np.ndarray | None
+        self, labels: np.ndarray, criterion: Criterion, unit: float, X: np.ndarray | None
     ) -> None:
         self.labels_ = labels
-        self.cluster_costs_ = objective.costs(labels) * unit
+        self.cluster_costs_ = criterion.costs(labels) * unit
         self.cost_ = float(self.cluster_costs_.sum())
         self.cluster_centers_ = self.X_fit_ = self.cluster_degrees_ = None
-        if isinstance(objective, Graph) and self.objective_ == "modularity":
-            self.cluster_degrees_ = np.bincount(labels, objective.degrees) * objective.volume
+        if isinstance(criterion, Graph) and self.objective_ == "modularity":
+            self.cluster_degrees_ = np.bincount(labels, criterion.degrees) * criterion.volume
         if X is not None:
             self.cluster_centers_ = _means(X, labels)
-            if not isinstance(objective, Points):
+            if not isinstance(criterion, Points):
                 self.X_fit_ = X.copy()
 
     def _costs_of_joining(self, X: Any) -> Iterator[np.ndarray]:
@@ -220,11 +221,11 @@ class QAOAClustering(ClusterMixin, QAOAEstimator):
         sizes = np.bincount(self.labels_)
         members = None if centred else sparse.eye_array(len(sizes), format="csr")[self.labels_]
         width = len(sizes) if centred else len(self.labels_)
-        for batch in gen_batches(X.shape[0], 1 + 2**22 // width):
+        for batch in gen_batches(X.shape[0], 1 + DISTANCES_AT_ONCE // width):
             rows = X[batch]
             if not pairwise:
                 others = self.cluster_centers_ if centred else self.X_fit_
-                rows = cluster_input.distances(rows, others, self.metric, self.metric_params_)
+                rows = inputs.distances(rows, others, self.metric, self.metric_params_)
             if centred:
                 yield rows**2
                 continue

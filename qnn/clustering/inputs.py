@@ -1,4 +1,4 @@
-"""Check points, matrices and graphs, and turn each into an `Objective`."""
+"""Check points, matrices and graphs, and turn each into a `Criterion`."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import PAIRWISE_BOOLEAN_FUNCTIONS, pairwise_distances
 
 from qnn import _checks
-from qnn.clustering.objectives import Distances, Graph, Objective, Points, compressed
+from qnn.clustering.criteria import Criterion, Distances, Graph, Points, compressed
 from qnn.errors import TooLargeError
 
 EUCLIDEAN = ("euclidean", "l2")
@@ -81,7 +81,7 @@ def distances(
 
 def from_points(
     X: np.ndarray, objective: str, metric: Any, parameters: dict[str, Any]
-) -> tuple[Objective, float]:
+) -> tuple[Criterion, float]:
     """The objective, scaled so that squares neither overflow nor vanish, and its unit."""
     if objective == "variance" and metric in EUCLIDEAN and not parameters:
         points = np.subtract(X, np.median(X[:: 1 + len(X) // 1000], axis=0), order="C")
@@ -92,7 +92,7 @@ def from_points(
     return _from_distances(distances(X, None, metric, parameters), objective)
 
 
-def from_matrix(matrix: Any, objective: str) -> tuple[Objective, float]:
+def from_matrix(matrix: Any, objective: str) -> tuple[Criterion, float]:
     """As `from_points`, for distances or similarities. A sparse matrix is a graph's adjacency."""
     size, is_graph = matrix.shape[0], sparse.issparse(matrix)
     if matrix.shape != (size, size):
@@ -140,7 +140,7 @@ def _with_loops_twice(matrix: Any) -> sparse.csr_array:
     return sparse.csr_array(matrix) + sparse.diags_array(matrix.diagonal())
 
 
-def _from_distances(matrix: np.ndarray, objective: str) -> tuple[Objective, float]:
+def _from_distances(matrix: np.ndarray, objective: str) -> tuple[Criterion, float]:
     """Overwrites `matrix`."""
     unit, ratio = _unit(matrix), objective == "variance"
     matrix /= unit

@@ -105,7 +105,7 @@ def point_moves(
     centres: np.ndarray,
     sizes: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`Objective.moves` for points, given each cluster's mean and weight."""
+    """`Criterion.moves` for points, given each cluster's mean and weight."""
     targets, gains = np.zeros(len(points), dtype=np.int64), np.empty(len(points))
     columns, squares = centres.T.copy(), np.empty(len(centres))
     for i in range(len(points)):
@@ -138,7 +138,7 @@ def graph_moves(
     labels: np.ndarray,
     volumes: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`Objective.moves` for a graph, given each cluster's total degree."""
+    """`Criterion.moves` for a graph, given each cluster's total degree."""
     targets, gains = np.zeros(len(labels), dtype=np.int64), np.empty(len(labels))
     links = np.empty(len(volumes))
     for i in range(len(labels)):

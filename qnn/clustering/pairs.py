@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from qnn.clustering.objectives import Objective
+from qnn.clustering.criteria import Criterion
 
 Pair = tuple[int, int]
 
@@ -14,7 +14,7 @@ def compact(labels: np.ndarray) -> np.ndarray:
     return (np.cumsum(np.bincount(labels) > 0) - 1)[labels]
 
 
-def neighbours(objective: Objective, labels: np.ndarray) -> dict[Pair, float]:
+def neighbours(criterion: Criterion, labels: np.ndarray) -> dict[Pair, float]:
     """The pairs that are some node's own and next best cluster, the most promising first.
 
     A pair's promise is the sum of what its nodes would each gain by moving alone.
@@ -22,7 +22,7 @@ def neighbours(objective: Objective, labels: np.ndarray) -> dict[Pair, float]:
     count = labels.max() + 1
     if count == 1:
         return {}
-    targets, gains = objective.moves(labels)
+    targets, gains = criterion.moves(labels)
     keys = np.minimum(labels, targets) * count + np.maximum(labels, targets)
     promises = np.bincount(keys, np.maximum(gains, 0))
     closest = np.full(len(promises), -np.inf)
@@ -48,7 +48,7 @@ def disjoint(pairs: Iterable[Pair]) -> Iterator[list[Pair]]:
 
 
 def merge_cheapest(
-    objective: Objective,
+    criterion: Criterion,
     labels: np.ndarray,
     n_clusters: int,
     barred: list[Pair],
@@ -60,7 +60,7 @@ def merge_cheapest(
     """
     while True:
         surplus = labels.max() + 1 - n_clusters
-        losses = objective.merge_losses(labels)
+        losses = criterion.merge_losses(labels)
         # Without noise, every try from one labelling would pick the same pairs.
         losses += np.abs(losses) * rng.random(losses.shape) * rng.random()
         losses[np.tril_indices_from(losses)] = np.inf
@@ -68,7 +68,7 @@ def merge_cheapest(
             losses[pair] = np.inf
         into, barred = np.arange(len(losses)), []
         while (least := losses.min()) < np.inf and (
-            surplus > 0 or (objective.may_merge and least < 0)
+            surplus > 0 or (criterion.may_merge and least < 0)
         ):
             a, b = divmod(losses.argmin(), len(losses))
             into[b], surplus = a, surplus - 1

@@ -6,16 +6,16 @@ from functools import partial
 
 import numpy as np
 
-from qnn.clustering.objectives import Objective
+from qnn.clustering.batching import Procedure, complete, together
+from qnn.clustering.criteria import Criterion
 from qnn.clustering.pairs import compact
 from qnn.clustering.search import Search
 from qnn.clustering.splits import ROUNDING
-from qnn.clustering.tasks import Task, complete, together
 from qnn.qaoa.angles import ramp
 from qnn.qaoa.problem import Problem
 from qnn.qaoa.sampler import Sampler
 
-Move = Callable[[Search], Task[np.ndarray]]
+Move = Callable[[Search], Procedure[np.ndarray]]
 # Much more data than this is explored as this many cells, and only then point by point.
 CELLS = 1000
 # A round that gains less than this share of the cost is idle.
@@ -28,7 +28,7 @@ GAMMA, BETA = 1.0, 0.8
 class Rounds:
     """Iterating runs the search, and gives the best labelling so far once a round."""
 
-    objective: Objective
+    criterion: Criterion
     n_clusters: int
     sampler: Sampler
     n_init: int
@@ -39,29 +39,29 @@ class Rounds:
     @property
     def one_run(self) -> bool:
         """Whether the cost is quadratic and all of it fits the qubit budget."""
-        n_qubits = len(self.objective) * self.n_clusters
-        return not self.objective.ratio and n_qubits <= self.sampler.max_qubits
+        n_qubits = len(self.criterion) * self.n_clusters
+        return not self.criterion.ratio and n_qubits <= self.sampler.max_qubits
 
     def __iter__(self) -> Iterator[np.ndarray]:
         if self.n_clusters == 1:
-            yield np.zeros(len(self.objective), dtype=np.int64)
+            yield np.zeros(len(self.criterion), dtype=np.int64)
         elif self.one_run:
             yield self._run_whole()
-        elif self.n_clusters == 2 and len(self.objective) <= self.sampler.max_qubits // 2 + 1:
+        elif self.n_clusters == 2 and len(self.criterion) <= self.sampler.max_qubits // 2 + 1:
             # Every sub-problem holds all the labellings, so there is no local optimum to leave.
-            yield self._best(self.objective, Search.start, self.n_init)[0]
+            yield self._best(self.criterion, Search.start, self.n_init)[0]
         else:
             yield from self._explore()
 
     def _run_whole(self) -> np.ndarray:
-        couplings = 2 * self.objective.blocks(np.arange(len(self.objective)))
+        couplings = 2 * self.criterion.blocks(np.arange(len(self.criterion)))
         problem = Problem.from_couplings(couplings, self.n_clusters)
         (shots,) = self.sampler.sample([problem], self.sampler.tune(problem))
         labels = compact(shots[problem.costs(shots).argmin()])
-        if self.objective.may_merge or labels.max() + 1 == self.n_clusters:
+        if self.criterion.may_merge or labels.max() + 1 == self.n_clusters:
             return labels
         # Among ties, as between equal points, the shot may have left a cluster empty.
-        return self._best(self.objective, partial(Search.grow, labels=labels), 1)[0]
+        return self._best(self.criterion, partial(Search.grow, labels=labels), 1)[0]
 
     def _explore(self) -> Iterator[np.ndarray]:
         coarse, cells = self._coarsened()
@@ -76,33 +76,33 @@ class Rounds:
             labels, cost = self._best(coarse, partial(Search.vary, labels=labels), self.n_init)
             least = PROGRESS * abs(before) + ROUNDING * coarse.may_merge
             idle = 0 if before - cost > least else idle + 1
-        yield self._best(self.objective, partial(Search.finish, labels=labels[cells]), 1)[0]
+        yield self._best(self.criterion, partial(Search.finish, labels=labels[cells]), 1)[0]
 
-    def _coarsened(self) -> tuple[Objective, np.ndarray]:
+    def _coarsened(self) -> tuple[Criterion, np.ndarray]:
         count = max(CELLS, 20 * self.n_clusters)
-        if len(self.objective) > 2 * count and not self.objective.coarsening:
-            cells = self.objective.cells(count, self.sampler.rng)
+        if len(self.criterion) > 2 * count and not self.criterion.coarsening:
+            cells = self.criterion.cells(count, self.sampler.rng)
             if cells.max() + 1 >= self.n_clusters:
-                return self.objective.merged(cells), cells
-        return self.objective, np.arange(len(self.objective))
+                return self.criterion.merged(cells), cells
+        return self.criterion, np.arange(len(self.criterion))
 
-    def _best(self, objective: Objective, move: Move, tries: int) -> tuple[np.ndarray, float]:
+    def _best(self, criterion: Criterion, move: Move, tries: int) -> tuple[np.ndarray, float]:
         """The best result of independent tries, and its cost.
 
         On the simulator each try is a job for joblib. On a device they share their batches.
         """
-        attempt = partial(_attempt, objective, self.n_clusters, move)
+        attempt = partial(_attempt, criterion, self.n_clusters, move)
         if self.sampler.builtin and tries > 1:
             found = [labels for (labels,) in self.sampler.map(attempt, [1] * tries, self.n_jobs)]
         else:
             found = attempt(self.sampler, tries)
-        costs = [objective.costs(labels).sum() for labels in found]
+        costs = [criterion.costs(labels).sum() for labels in found]
         return found[np.argmin(costs)], min(costs)
 
 
 def _attempt(
-    objective: Objective, n_clusters: int, move: Move, sampler: Sampler, tries: int
+    criterion: Criterion, n_clusters: int, move: Move, sampler: Sampler, tries: int
 ) -> list[np.ndarray]:
-    search = Search(objective, n_clusters, sampler.max_qubits // 2, sampler.rng)
-    task = together(move(search) for _ in range(tries))
-    return complete(task, sampler, ramp(sampler.depth, GAMMA, BETA))
+    search = Search(criterion, n_clusters, sampler.max_qubits // 2, sampler.rng)
+    procedure = together(move(search) for _ in range(tries))
+    return complete(procedure, sampler, ramp(sampler.depth, GAMMA, BETA))

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from qnn.clustering.objectives import Objective
+from qnn.clustering.batching import Procedure, together
+from qnn.clustering.criteria import Criterion
 from qnn.clustering.pairs import Pair, compact, disjoint, merge_cheapest, neighbours
 from qnn.clustering.splits import ROUNDING, Split
-from qnn.clustering.tasks import Task, together
 from qnn.errors import NoSurvivorsError
 
 # While exploring, gains below this share of a cluster's cost are left for the last descent.
@@ -19,7 +19,7 @@ LOOSE = 1e-4
 MAX_SWEEPS = 100
 # Shots can miss, so a pair that promises a gain is visited this often.
 VISITS = 3
-# The last descent on more nodes than this works on the most doubtful ones at a time.
+# The last descent on more nodes than this works on those nearest a border at a time.
 WORKING_SET = 2000
 MAX_PASSES = 40
 MAX_SPLITS = 16
@@ -30,35 +30,35 @@ FEW = 64
 
 @dataclass
 class Search:
-    """Tasks that each give a new labelling. `width` is the most variables in a sub-problem."""
+    """Procedures that each give a new labelling. `width` is the most variables in a sub-problem."""
 
-    objective: Objective
+    criterion: Criterion
     n_clusters: int
     width: int
     rng: np.random.Generator
 
-    def start(self) -> Task[np.ndarray]:
-        labels = yield from self.grow(np.zeros(len(self.objective), dtype=np.int64))
+    def start(self) -> Procedure[np.ndarray]:
+        labels = yield from self.grow(np.zeros(len(self.criterion), dtype=np.int64))
         if self.n_clusters == 2:
             return labels
         return (yield from self._descend(labels, LOOSE, thorough=True))
 
-    def grow(self, labels: np.ndarray) -> Task[np.ndarray]:
+    def grow(self, labels: np.ndarray) -> Procedure[np.ndarray]:
         """Split clusters until there are `n_clusters`, or, if fewer may do, until none gains."""
         for _ in range(MAX_MISSES):
             labels = yield from self._split_while_possible(labels)
-            if self.objective.may_merge or labels.max() + 1 == self.n_clusters:
+            if self.criterion.may_merge or labels.max() + 1 == self.n_clusters:
                 return labels
         raise NoSurvivorsError("No shot held a split of any cluster. Raise `shots`.")
 
-    def _split_while_possible(self, labels: np.ndarray) -> Task[np.ndarray]:
+    def _split_while_possible(self, labels: np.ndarray) -> Procedure[np.ndarray]:
         """As `grow`, the largest gains first, but give up when the shots hold no split."""
         labels = labels.copy()
         splits: dict[int, tuple[np.ndarray, float]] = {}
         while (count := labels.max() + 1) < self.n_clusters:
             splits |= yield from self._bisect(labels, sorted(set(range(count)) - set(splits)))
             most = max((gain for _, gain in splits.values()), default=0.0)
-            if not splits or (self.objective.may_merge and most <= 0):
+            if not splits or (self.criterion.may_merge and most <= 0):
                 break
             ranked = sorted(splits, key=lambda cluster: -splits[cluster][1])
             for new, cluster in zip(range(count, self.n_clusters), ranked, strict=False):
@@ -66,23 +66,23 @@ class Search:
                     labels[splits.pop(cluster)[0]] = new
         return labels
 
-    def vary(self, labels: np.ndarray) -> Task[np.ndarray]:
+    def vary(self, labels: np.ndarray) -> Procedure[np.ndarray]:
         """Try each way out of a local optimum in turn, and keep whatever is no worse."""
-        cost = self.objective.costs(labels).sum()
+        cost = self.criterion.costs(labels).sum()
         escapes = [self._split_and_merge, self._shake, self._regroup]
         for escape in [self._scramble, *escapes] if len(labels) <= FEW else escapes:
             new = yield from escape(labels)
-            if (new_cost := self.objective.costs(new).sum()) <= cost:
+            if (new_cost := self.criterion.costs(new).sum()) <= cost:
                 labels, cost = new, new_cost
         return labels
 
-    def finish(self, labels: np.ndarray) -> Task[np.ndarray]:
+    def finish(self, labels: np.ndarray) -> Procedure[np.ndarray]:
         """Descend until no single node gains by moving."""
         size = len(labels)
         if size <= WORKING_SET or not labels.any():
             return (yield from self._descend(labels, 0.0, thorough=True))
         for _ in range(MAX_PASSES):
-            gains = self.objective.moves(labels)[1]
+            gains = self.criterion.moves(labels)[1]
             if gains.max() <= 0:
                 break
             count = min(size - 1, max(WORKING_SET // 2, size // 16, 3 * int(np.sum(gains > 0))))
@@ -94,20 +94,20 @@ class Search:
                 break
         return labels
 
-    def _scramble(self, labels: np.ndarray) -> Task[np.ndarray]:
+    def _scramble(self, labels: np.ndarray) -> Procedure[np.ndarray]:
         """Start again from a few cells that are dealt at random."""
         count = self.n_clusters + 1 + self.rng.integers(self.n_clusters)
         cells = self.rng.permutation(len(labels)) % count
-        coarse = replace(self, objective=self.objective.merged(cells))
+        coarse = replace(self, criterion=self.criterion.merged(cells))
         rough = yield from coarse._split_while_possible(np.zeros(cells.max() + 1, dtype=np.int64))
         # Under some metrics no split of cells gains, though a split of their points always does.
         grown = yield from self.grow(rough[cells])
         return (yield from self._descend(grown, LOOSE, thorough=True))
 
-    def _split_and_merge(self, labels: np.ndarray) -> Task[np.ndarray]:
+    def _split_and_merge(self, labels: np.ndarray) -> Procedure[np.ndarray]:
         """Split a few clusters, let the rest make room, and merge as many elsewhere."""
         count = labels.max() + 1
-        spreads = self.objective.spreads(labels) * self.rng.lognormal(0, self.rng.random(), count)
+        spreads = self.criterion.spreads(labels) * self.rng.lognormal(0, self.rng.random(), count)
         extra = int(min(count + 1, MAX_SPLITS) ** self.rng.random())
         splits = yield from self._bisect(labels, np.argsort(-spreads)[:extra].tolist())
         halves = [(cluster, new) for new, cluster in enumerate(splits, count)]
@@ -117,32 +117,32 @@ class Search:
         grown = yield from self._descend(grown, 10 * LOOSE, sweeps=3, settled=labels)
         # Merging two halves again would undo the move. A lost cluster has shifted the numbers.
         barred = halves if grown.max() + 1 == count + len(halves) else []
-        merged = merge_cheapest(self.objective, grown, self.n_clusters, barred, self.rng)
+        merged = merge_cheapest(self.criterion, grown, self.n_clusters, barred, self.rng)
         return (yield from self._descend(merged, LOOSE, settled=labels))
 
-    def _shake(self, labels: np.ndarray) -> Task[np.ndarray]:
+    def _shake(self, labels: np.ndarray) -> Procedure[np.ndarray]:
         """Disturb the borders of a few pairs of clusters, and descend again."""
-        pairs = list(neighbours(self.objective, labels))
+        pairs = list(neighbours(self.criterion, labels))
         pairs = [pairs[i] for i in self.rng.permutation(len(pairs))[: self.rng.integers(1, 6)]]
         shaken = yield from self._visit(labels, pairs, partial(Split.shake, rng=self.rng))
         return (yield from self._descend(shaken, LOOSE, thorough=True, settled=labels))
 
-    def _regroup(self, labels: np.ndarray) -> Task[np.ndarray]:
+    def _regroup(self, labels: np.ndarray) -> Procedure[np.ndarray]:
         """Descend on cells of a random size, so that whole neighbourhoods move, then on nodes."""
         most = len(labels) // 2
         count = max(1, round(most * min(1, 2 * self.n_clusters / most) ** self.rng.random()))
-        cells = self.objective.cells(count, self.rng) * (labels.max() + 1) + labels
+        cells = self.criterion.cells(count, self.rng) * (labels.max() + 1) + labels
         moved = yield from self._descend_cells(labels, cells, LOOSE, thorough=True)
         return (yield from self._descend(moved, LOOSE, settled=labels))
 
     def _descend_cells(
         self, labels: np.ndarray, cells: np.ndarray, tolerance: float, **options: Any
-    ) -> Task[np.ndarray]:
+    ) -> Procedure[np.ndarray]:
         """As `_descend`, with each cell as one node. No cell may cross a border."""
         cells = compact(cells)
         start = np.empty(cells.max() + 1, dtype=np.int64)
         start[cells] = labels
-        coarse = replace(self, objective=self.objective.merged(cells))
+        coarse = replace(self, criterion=self.criterion.merged(cells))
         return (yield from coarse._descend(start, tolerance, **options))[cells]
 
     def _descend(
@@ -153,14 +153,14 @@ class Search:
         thorough: bool = False,
         sweeps: int = MAX_SWEEPS,
         settled: np.ndarray | None = None,
-    ) -> Task[np.ndarray]:
+    ) -> Procedure[np.ndarray]:
         """Re-split neighbouring clusters until no pair promises `tolerance` of a cluster's cost.
 
         Args:
             thorough: Then visit the other neighbours too, where only joint moves could gain.
             settled: A labelling whose pairs of clusters need no visit.
         """
-        least = max(tolerance, ROUNDING) * np.abs(self.objective.costs(labels)).mean()
+        least = max(tolerance, ROUNDING) * np.abs(self.criterion.costs(labels)).mean()
         # A cluster's name is a checksum of its members, which outlasts any renumbering.
         marks = np.sin(np.arange(1.0, len(labels) + 1) ** 2)
         known = set() if settled is None else set(np.bincount(settled, marks).tolist())
@@ -168,7 +168,7 @@ class Search:
         for _ in range(sweeps):
             names = np.bincount(labels, marks).tolist()
             promising, others = {}, {}
-            for rank, ((a, b), promise) in enumerate(neighbours(self.objective, labels).items()):
+            for rank, ((a, b), promise) in enumerate(neighbours(self.criterion, labels).items()):
                 name = frozenset((names[a], names[b]))
                 if name <= known:
                     continue
@@ -184,16 +184,16 @@ class Search:
         return labels
 
     def _visit(
-        self, labels: np.ndarray, pairs: Iterable[Pair], change: Callable[[Split], Task[None]]
-    ) -> Task[np.ndarray]:
+        self, labels: np.ndarray, pairs: Iterable[Pair], change: Callable[[Split], Procedure[None]]
+    ) -> Procedure[np.ndarray]:
         """Apply `change` to each pair's split. Pairs that share no cluster go together."""
         labels = labels.copy()
 
-        def visit(a: int, b: int) -> Task[None]:
+        def visit(a: int, b: int) -> Procedure[None]:
             members = np.flatnonzero((labels == a) | (labels == b))
             first = labels[members] == a
             if 0 < np.count_nonzero(first) < len(first):
-                split = Split(self.objective.part(members), 2.0 * first - 1, self.width)
+                split = Split(self.criterion.part(members), 2.0 * first - 1, self.width)
                 yield from change(split)
                 labels[members] = np.where(split.signs > 0, a, b)
 
@@ -203,14 +203,16 @@ class Search:
 
     def _bisect(
         self, labels: np.ndarray, clusters: list[int]
-    ) -> Task[dict[int, tuple[np.ndarray, float]]]:
+    ) -> Procedure[dict[int, tuple[np.ndarray, float]]]:
         """For each cluster that a shot split: the nodes that would leave it, and the gain."""
         sizes = np.bincount(labels)
         members = {c: np.flatnonzero(labels == c) for c in clusters if sizes[c] > 1}
-        parts = [self.objective.part(nodes) for nodes in members.values()]
-        splits = yield from together(Split.afresh(p.alone(), self.width, self.rng) for p in parts)
+        parts = [self.criterion.part(nodes) for nodes in members.values()]
+        splits = yield from together(
+            Split.afresh(p.for_first_split(), self.width, self.rng) for p in parts
+        )
         return {
             cluster: (members[cluster][split.signs < 0], -Split(part, split.signs, 0).cost)
             for cluster, part, split in zip(members, parts, splits, strict=True)
-            if split.proper
+            if split.two_sided
         }

@@ -3,8 +3,8 @@
 import numpy as np
 from numba import njit
 
-from qnn.clustering.objectives import Objective
-from qnn.clustering.tasks import Task
+from qnn.clustering.batching import Procedure
+from qnn.clustering.criteria import Criterion
 from qnn.qaoa.problem import Problem
 
 # Gains below this share of a cost are rounding.
@@ -23,14 +23,14 @@ class Split:
             the quadratic σ·Aσ + (λ/W)(w·σ)²: a split that lowers one lowers the other.
     """
 
-    def __init__(self, part: Objective, signs: np.ndarray, width: int) -> None:
+    def __init__(self, part: Criterion, signs: np.ndarray, width: int) -> None:
         self.part, self.signs, self.width = part, signs, width
         self._total = part.weights.sum()
-        self._whole = 0.0 if part.ratio else part.times(np.ones(len(part))).sum()
+        self._unsplit_form = 0.0 if part.ratio else part.times(np.ones(len(part))).sum()
         self._update()
 
     @classmethod
-    def afresh(cls, part: Objective, width: int, rng: np.random.Generator) -> Task["Split"]:
+    def afresh(cls, part: Criterion, width: int, rng: np.random.Generator) -> Procedure["Split"]:
         """Split two or more nodes, first as cells and then more finely. Shots may find none."""
         signs = np.ones(len(part))
         if len(part) > width + 1:
@@ -42,61 +42,65 @@ class Split:
         return split
 
     @property
-    def proper(self) -> bool:
+    def two_sided(self) -> bool:
         """Whether both sides have nodes."""
-        return abs(self._lean) < self._total
+        return abs(self._imbalance) < self._total
 
-    def improve(self, tolerance: float = 0.0) -> Task[None]:
+    def improve(self, tolerance: float = 0.0) -> Procedure[None]:
         """Take each sub-problem's best shot, while that gains more than `tolerance`.
 
-        Groups are slices of the most doubtful nodes, and shrink to single nodes after a failure.
+        Groups are slices of the nodes nearest the border, and shrink to single nodes after a failure.
         """
         reach = len(self.part)
         for _ in range(MAX_STEPS):
-            doubts = self._doubts()
-            rows, groups = _deal(np.argsort(-doubts), doubts, self.signs, self.width, reach)
+            gains = self._flip_gains()
+            rows, groups = _border_slices(np.argsort(-gains), gains, self.signs, self.width, reach)
             flips, costs = yield from self._sample(rows, groups)
             best = costs.argmin()
             # Any split beats none, since the caller asked for one.
-            gain = self.cost - costs[best] if self.proper or costs[best] == np.inf else np.inf
-            if gain > ROUNDING * (abs(self.cost) + abs(self._whole)):
+            gain = self.cost - costs[best] if self.two_sided or costs[best] == np.inf else np.inf
+            if gain > ROUNDING * (abs(self.cost) + abs(self._unsplit_form)):
                 self._flip(rows[flips[best, groups] == 1])
                 solved_whole = len(self.part) <= self.width + 1 and not self.part.ratio
-                if solved_whole or gain < tolerance or not self.proper:
+                if solved_whole or gain < tolerance or not self.two_sided:
                     return
             elif len(rows) > self.width:
                 reach = len(rows) // 4
             else:
                 return
 
-    def shake(self, rng: np.random.Generator) -> Task[None]:
-        """Group doubtful nodes at random, and take the shot that moves most, even uphill."""
+    def shake(self, rng: np.random.Generator) -> Procedure[None]:
+        """Group the nodes near the border at random, and take the shot that moves most, even uphill."""
         span = max(self.width, int(rng.uniform(0.1, 0.7) * len(self.part)))
-        rows = np.argsort(-self._doubts())[:-1][:span]
+        rows = np.argsort(-self._flip_gains())[:-1][:span]
         groups = rng.permutation(len(rows)) % self.width
         flips, costs = yield from self._sample(rows, groups)
         if (allowed := flips[costs < np.inf]).size:
             self._flip(rows[allowed[allowed.sum(axis=1).argmax(), groups] == 1])
 
-    def _doubts(self) -> np.ndarray:
+    def _flip_gains(self) -> np.ndarray:
         """A quarter of what each node alone would take off the quadratic by flipping."""
-        doubts = self.signs * self._field - self.part.diagonal
-        if self._pull:
+        gains = self.signs * self._field - self.part.diagonal
+        if self._multiplier:
             weights = self.part.weights
-            doubts += self._pull * weights * (self._lean * self.signs - weights)
-        return doubts
+            gains += self._multiplier * weights * (self._imbalance * self.signs - weights)
+        return gains
 
-    def _sample(self, rows: np.ndarray, groups: np.ndarray) -> Task[tuple[np.ndarray, np.ndarray]]:
+    def _sample(
+        self, rows: np.ndarray, groups: np.ndarray
+    ) -> Procedure[tuple[np.ndarray, np.ndarray]]:
         """The groups that each shot flips, and its true cost."""
         signs = self.signs[rows]
         gram = self.part.gram(rows, groups, signs)
         links = np.bincount(groups, signs * self._field[rows])
         sizes = np.bincount(groups, signs * self.part.weights[rows])
-        couplings, fields = _quadratic(gram, links, sizes, self._lean, self._pull)
+        couplings, fields = _quadratic(gram, links, sizes, self._imbalance, self._multiplier)
         (flips,) = yield [Problem.from_couplings(couplings, 2, fields)]
-        forms, leans = _after(flips, gram, links, sizes, self._form, self._lean)
-        unsplit = 0.0 if self.part.may_merge and self.proper else np.inf
-        return flips, _costs(forms, leans, self._total, self._whole, self.part.ratio, unsplit)
+        forms, imbalances = _after(flips, gram, links, sizes, self._form, self._imbalance)
+        unsplit = 0.0 if self.part.may_merge and self.two_sided else np.inf
+        return flips, _costs(
+            forms, imbalances, self._total, self._unsplit_form, self.part.ratio, unsplit
+        )
 
     def _flip(self, nodes: np.ndarray) -> None:
         self.signs[nodes] *= -1
@@ -104,15 +108,15 @@ class Split:
 
     def _update(self) -> None:
         self._field = self.part.times(self.signs)
-        self._form, self._lean = self.signs @ self._field, self.signs @ self.part.weights
-        now = np.array([self._form]), np.array([self._lean])
-        self.cost = _costs(*now, self._total, self._whole, self.part.ratio, 0.0)[0]
-        self._pull = self.cost / self._total if self.part.ratio else 0.0
+        self._form, self._imbalance = self.signs @ self._field, self.signs @ self.part.weights
+        now = np.array([self._form]), np.array([self._imbalance])
+        self.cost = _costs(*now, self._total, self._unsplit_form, self.part.ratio, 0.0)[0]
+        self._multiplier = self.cost / self._total if self.part.ratio else 0.0
 
 
 @njit(cache=True, nogil=True)
-def _deal(
-    order: np.ndarray, doubts: np.ndarray, signs: np.ndarray, width: int, reach: int
+def _border_slices(
+    order: np.ndarray, gains: np.ndarray, signs: np.ndarray, width: int, reach: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """At most `reach` nodes from the head of `order`, and their groups: half on each side."""
     if len(order) <= width + 1:
@@ -122,15 +126,15 @@ def _deal(
     far = order[signs[order] != signs[order[0]]]
     n_far = min(len(far), max(width // 2, width - len(near)))
     swaps = 0
-    while swaps < min(len(near), len(far)) and doubts[near[swaps]] + doubts[far[swaps]] > 0:
+    while swaps < min(len(near), len(far)) and gains[near[swaps]] + gains[far[swaps]] > 0:
         swaps += 1
     rows, groups = np.empty_like(order), np.empty_like(order)
     used = group = 0
     for side, count in ((near, width - n_far), (far, n_far)):
-        eager = 0
-        while eager < len(side) and doubts[side[eager]] > 0:
-            eager += 1
-        span = max(count, min(len(side), reach // 2, 3 * max(eager, swaps) // 2))
+        gaining = 0
+        while gaining < len(side) and gains[side[gaining]] > 0:
+            gaining += 1
+        span = max(count, min(len(side), reach // 2, 3 * max(gaining, swaps) // 2))
         begin = 0
         for left in range(count, 0, -1):
             # Sizes grow geometrically, so that a shot can move nearly any number of nodes.
@@ -144,14 +148,14 @@ def _deal(
 
 @njit(cache=True, nogil=True)
 def _quadratic(
-    gram: np.ndarray, links: np.ndarray, sizes: np.ndarray, lean: float, pull: float
+    gram: np.ndarray, links: np.ndarray, sizes: np.ndarray, imbalance: float, multiplier: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """σ·Aσ + pull·(w·σ)² as couplings and fields on the groups, for level 1 = flipped."""
+    """σ·Aσ + multiplier·(w·σ)² as couplings and fields on the groups, for level 1 = flipped."""
     couplings, fields = np.empty_like(gram), np.zeros((len(gram), 2))
     for i in range(len(gram)):
-        fields[i, 1] = -links[i] - pull * lean * sizes[i]
+        fields[i, 1] = -links[i] - multiplier * imbalance * sizes[i]
         for j in range(len(gram)):
-            couplings[i, j] = (gram[i, j] + gram[j, i]) / 2 + pull * (sizes[i] * sizes[j])
+            couplings[i, j] = (gram[i, j] + gram[j, i]) / 2 + multiplier * (sizes[i] * sizes[j])
             fields[i, 1] += couplings[i, j]
     return couplings, fields
 
@@ -163,28 +167,33 @@ def _after(
     links: np.ndarray,
     sizes: np.ndarray,
     form: float,
-    lean: float,
+    imbalance: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """σ·Aσ and w·σ after each shot's flips."""
-    forms, leans = np.full(len(flips), form), np.full(len(flips), lean)
+    forms, imbalances = np.full(len(flips), form), np.full(len(flips), imbalance)
     for shot in range(len(flips)):
         for i in range(len(gram)):
             if flips[shot, i]:
                 forms[shot] -= 4 * links[i]
-                leans[shot] -= 2 * sizes[i]
+                imbalances[shot] -= 2 * sizes[i]
                 for j in range(len(gram)):
                     forms[shot] += 4 * gram[i, j] * flips[shot, j]
-    return forms, leans
+    return forms, imbalances
 
 
 @njit(cache=True, nogil=True)
 def _costs(
-    forms: np.ndarray, leans: np.ndarray, total: float, whole: float, ratio: bool, unsplit: float
+    forms: np.ndarray,
+    imbalances: np.ndarray,
+    total: float,
+    unsplit_form: float,
+    ratio: bool,
+    unsplit: float,
 ) -> np.ndarray:
     """`Split.cost` from σ·Aσ and w·σ, and `unsplit` where one side is empty."""
     costs = np.full(len(forms), unsplit)
     for i in range(len(forms)):
-        room = (total - leans[i]) * (total + leans[i])
+        room = (total - imbalances[i]) * (total + imbalances[i])
         if room > 0:
-            costs[i] = total * forms[i] / room if ratio else (forms[i] - whole) / 2
+            costs[i] = total * forms[i] / room if ratio else (forms[i] - unsplit_form) / 2
     return costs

@@ -39,7 +39,7 @@ class GridSearch:
         self.most_frequent = self.coef
         self._angles: np.ndarray | None = None
         self.own_angles: np.ndarray | None = None
-        self.loss = table.loss_and_slopes(self.coef)[0]
+        self.loss = table.loss_and_half_gradient(self.coef)[0]
         self.settled = False
 
     def advance(self) -> None:
@@ -52,10 +52,10 @@ class GridSearch:
         block = self._blocks.pop()
         rest, units = self.coef / table.units, table.units[block]
         rest[block] = 0
-        slopes = table.loss_and_slopes(rest)[1][block]
+        derivatives = table.loss_and_half_gradient(rest)[1][block]
         curvature = table.gram[0][np.ix_(block, block)]
         own = Grid(self._grid.values[block], self._grid.one_hot)
-        problem = Grid(own.values / units[:, None], own.one_hot).problem(curvature, slopes)
+        problem = Grid(own.values / units[:, None], own.one_hot).problem(curvature, derivatives)
 
         # Blocks are alike, so the first one's angles serve them all.
         if self._angles is None:
@@ -63,7 +63,7 @@ class GridSearch:
         self.own_angles = self._angles / (problem.scale * table.loss_unit, 1.0)
         (levels,) = sampler.sample([problem], self._angles)
         points, counts = np.unique(own.points(levels), axis=0, return_counts=True)
-        losses = costs(np.vstack([points, self.coef[block]]) / units, curvature, slopes)
+        losses = costs(np.vstack([points, self.coef[block]]) / units, curvature, derivatives)
         best = losses[:-1].argmin()
         self._idle_rounds += 1
         # Until its first round, a block is at zero, which need not be on the grid.
@@ -71,5 +71,5 @@ class GridSearch:
             self.coef[block], self._idle_rounds = points[best], 0
         self.most_frequent = self.coef.copy()
         self.most_frequent[block] = points[np.lexsort((losses[:-1], -counts))[0]]
-        self.loss = table.loss_and_slopes(self.coef / table.units)[0]
+        self.loss = table.loss_and_half_gradient(self.coef / table.units)[0]
         self.settled = self._n_blocks == 1 or self._idle_rounds >= 4 * self._n_blocks

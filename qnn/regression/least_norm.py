@@ -91,7 +91,7 @@ class LeastNorm:
                 among = self._among_rows()
                 for _ in self._refit(among, max_iter // 8):
                     yield
-                    if among.hemmed_in:
+                    if among.gradient_leaves_span:
                         break
                 if self.converged:
                     return

@@ -80,7 +80,7 @@ class LeastSquares:
     def intercept(self, coef: np.ndarray) -> float:
         return float(self.means[-1] - self.means[:-1] @ coef)
 
-    def loss_and_slopes(self, scaled: np.ndarray) -> tuple[float, np.ndarray]:
+    def loss_and_half_gradient(self, scaled: np.ndarray) -> tuple[float, np.ndarray]:
         """The scaled loss and half of its gradient, in plain floats."""
         extended = np.append(scaled, -1.0)
         product = self.gram[0] @ extended
@@ -120,11 +120,11 @@ class Grid:
     values: np.ndarray
     one_hot: bool
 
-    def problem(self, curvature: np.ndarray, slopes: np.ndarray) -> Problem:
-        """Minimise c·curvature·c + 2·slopes·c over the grid's points c."""
+    def problem(self, curvature: np.ndarray, derivatives: np.ndarray) -> Problem:
+        """Minimise c·curvature·c + 2·derivatives·c over the grid's points c."""
         values, size = self.values, self.values.size
         matrix = (curvature[:, None, :, None] * np.multiply.outer(values, values)).reshape(size, -1)
-        matrix.ravel()[:: size + 1] += (2 * slopes[:, None] * values).ravel()
+        matrix.ravel()[:: size + 1] += (2 * derivatives[:, None] * values).ravel()
         return Problem.from_arrays(matrix, values.shape[1] if self.one_hot else None)
 
     def points(self, levels: np.ndarray) -> np.ndarray:
@@ -134,6 +134,6 @@ class Grid:
         return np.vecdot(levels.reshape(-1, *self.values.shape), self.values)
 
 
-def costs(points: np.ndarray, curvature: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+def costs(points: np.ndarray, curvature: np.ndarray, derivatives: np.ndarray) -> np.ndarray:
     """What `Grid.problem` minimises, at each point."""
-    return np.vecdot(points @ curvature + 2 * slopes, points)
+    return np.vecdot(points @ curvature + 2 * derivatives, points)

@@ -48,7 +48,7 @@ class Refinement:
         self._values = STEP_LEVELS if one_hot else STEP_PRECISION
         self._width = sampler.max_qubits // len(self._values)
         self._angles = ramp(sampler.depth, *((1.8, 0.4) if one_hot else (1.8, 0.6)))
-        # Slopes below this share of ‖r‖ may be the table's own rounding.
+        # Gradients below this share of ‖r‖ may be the table's own rounding.
         self._rounding = min(max(table.resolution, EPSILON), 1e4 * tol)
         self._span = np.eye(len(start))[table.varying] if span is None else span
         self.restart(table.gram, start, afresh=True)
@@ -61,7 +61,7 @@ class Refinement:
         self._displacements[:] = 0.0
         self._spacing, self._damping, self._least_damping = 0.3, math.inf, 0.0
         self.weights = start.copy()
-        # [X y]ᵀ(Xw − y), kept as a pair: its rounding would hide the valleys' slopes.
+        # [X y]ᵀ(Xw − y), kept as a pair: its rounding would hide the gradient along a valley.
         self._residuals = compensated.product(np.append(start, -1.0), gram)
         self._measure()
 
@@ -80,12 +80,12 @@ class Refinement:
         self._curvatures[place], self._norms[place] = abs(vector @ image), vector @ vector
 
     def _measure(self) -> None:
-        self._slopes = self._residuals[0, :-1]
-        self.loss = max(float(self.weights @ self._slopes - self._residuals[0, -1]), 0.0)
-        self._steepness = math.sqrt(self._slopes @ self._slopes)
+        self._gradient = self._residuals[0, :-1]
+        self.loss = max(float(self.weights @ self._gradient - self._residuals[0, -1]), 0.0)
+        self._gradient_norm = math.sqrt(self._gradient @ self._gradient)
         self._size = math.sqrt(1 + self.weights @ self.weights)
         # ‖r‖, with a floor for perfect fits.
-        self._misfit = math.sqrt(self.loss) + self._tol**0.75 * self._size
+        self._residual_norm = math.sqrt(self.loss) + self._tol**0.75 * self._size
 
     @property
     def converged(self) -> bool:
@@ -94,32 +94,32 @@ class Refinement:
         That backward error is at most ‖Xᵀr‖ / ‖r‖ (Stewart's bound, as in LSQR), at any condition
         number.
         """
-        return self._steepness <= max(self._tol, 4 * self._rounding) * self._misfit
+        return self._gradient_norm <= max(self._tol, 4 * self._rounding) * self._residual_norm
 
     @property
-    def hemmed_in(self) -> bool:
+    def gradient_leaves_span(self) -> bool:
         """Whether the way down leaves the span. Further rounds would follow it by rounding."""
-        return np.abs(self._span @ self._slopes).max() < 1e-4 * self._steepness
+        return np.abs(self._span @ self._gradient).max() < 1e-4 * self._gradient_norm
 
     def advance(self) -> None:
         """Run one round."""
         # Lengths are measured with XᵀX + damping, or steps would have no bound along collinear
         # features. It falls as the fit closes in.
-        wanted = 0.01 * self._steepness / self._size**2
+        wanted = 0.01 * self._gradient_norm / self._size**2
         self._damping = max(min(self._damping, wanted), self._least_damping)
         lengths = self._curvatures + self._damping * self._norms
         directions = self._directions(lengths)
         vectors = directions[:, WEIGHTS]
         curvature = vectors @ directions[:, IMAGE].T
         curvature = (curvature + curvature.T) / 2
-        slopes = vectors @ self._slopes
+        derivatives = vectors @ self._gradient
 
         sizes = self._spacing * np.exp2(self._sampler.rng.uniform(-1, 1, len(vectors)))
         sizes /= np.sqrt(self._squared_lengths(directions))
         grid = Grid(np.multiply.outer(sizes, self._values), self._one_hot)
-        (levels,) = self._sampler.sample([grid.problem(curvature, slopes)], self._angles)
+        (levels,) = self._sampler.sample([grid.problem(curvature, derivatives)], self._angles)
         points = grid.points(levels)
-        changes = costs(points, curvature, slopes)
+        changes = costs(points, curvature, derivatives)
         best = changes.argmin()
         if changes[best] >= 0:
             self._spacing = max(0.3 * self._spacing, 1e-60)
@@ -135,20 +135,20 @@ class Refinement:
             self._exchange(lengths)
 
     def _follows_rounding(self, step: np.ndarray, gain: float) -> bool:
-        """Whether a step ran along a flat valley, down a slope that rounding could have made."""
+        """Whether a step ran along a flat valley, down a gradient that rounding could have made."""
         reach = step[WEIGHTS] @ step[WEIGHTS]
         flat = step[WEIGHTS] @ step[IMAGE] < self._damping * reach
-        return flat and gain < 2 * self._rounding * self._misfit * math.sqrt(reach)
+        return flat and gain < 2 * self._rounding * self._residual_norm * math.sqrt(reach)
 
     def _directions(self, lengths: np.ndarray) -> np.ndarray:
         """The gradient in the basis, some displacements, and the basis' steepest members."""
         basis = self._basis
-        slopes = basis[:, WEIGHTS] @ self._slopes
-        pulls = slopes / lengths
-        gradient = (pulls @ basis.reshape(len(basis), -1)).reshape(1, 3, -1)
+        derivatives = basis[:, WEIGHTS] @ self._gradient
+        newton_steps = derivatives / lengths
+        gradient = (newton_steps @ basis.reshape(len(basis), -1)).reshape(1, 3, -1)
         moved = self._displacements[0, WEIGHTS].any()
         recent = self._displacements[: self._width // 2 if moved and self._width > 2 else 0]
-        steepest = (-slopes * pulls).argsort()[: self._width - 1 - len(recent)]
+        steepest = (-derivatives * newton_steps).argsort()[: self._width - 1 - len(recent)]
         return np.concatenate([gradient, recent, basis[steepest]])
 
     def _squared_lengths(self, directions: np.ndarray) -> np.ndarray:

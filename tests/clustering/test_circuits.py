@@ -13,8 +13,8 @@ from benchmarks.ablation import uniform
 from benchmarks.cluster_cases import brute_force, random_points, seven_blobs
 from qnn import NoSurvivorsError, QAOAClustering
 from qnn.clustering import inputs
+from qnn.clustering.batching import together
 from qnn.clustering.splits import Split
-from qnn.clustering.tasks import together
 from qnn.devices.executor import Executor
 from qnn.qaoa.problem import adjacency
 from qnn.qaoa.sampler import Sampler
@@ -71,8 +71,8 @@ def test_a_sub_problem_orders_flips_as_the_true_cost_does(objective):
     np.testing.assert_allclose(finished.value.value[1], true, atol=1e-12)
     quadratic = problem.costs(flips) - problem.costs(flips)[0]
     # Dinkelbach's quadratic is the change of the ratio, times a positive factor.
-    leans = (1 - 2 * sides) @ part.weights
-    factor = (30**2 - leans**2) / 30 / 4 if part.ratio else 1 / 2
+    imbalances = (1 - 2 * sides) @ part.weights
+    factor = (30**2 - imbalances**2) / 30 / 4 if part.ratio else 1 / 2
     np.testing.assert_allclose(quadratic, factor * (true - true[0]), atol=1e-12)
 
 

@@ -10,12 +10,12 @@ from qnn.qaoa.sampler import Sampler
 
 Result = TypeVar("Result")
 # Yields sub-problems, is sent the sampled levels of each, and returns its result.
-Task = Generator[list[Problem], list[np.ndarray], Result]
+Procedure = Generator[list[Problem], list[np.ndarray], Result]
 
 
-def together(tasks: Iterable[Task[Result]]) -> Task[list[Result]]:
-    """Run tasks in step, with all that they ask for at each step in one batch."""
-    running = dict(enumerate(tasks))
+def together(procedures: Iterable[Procedure[Result]]) -> Procedure[list[Result]]:
+    """Run procedures in step, with all that they ask for at each step in one batch."""
+    running = dict(enumerate(procedures))
     results: list[Any] = [None] * len(running)
     answers: dict[int, Any] = dict.fromkeys(running)
     while True:
@@ -31,11 +31,11 @@ def together(tasks: Iterable[Task[Result]]) -> Task[list[Result]]:
         answers = {index: [next(samples) for _ in batch] for index, batch in asked.items()}
 
 
-def complete(task: Task[Result], sampler: Sampler, angles: np.ndarray) -> Result:
-    """Run a task to its end. Each batch is one call of the device."""
+def complete(procedure: Procedure[Result], sampler: Sampler, angles: np.ndarray) -> Result:
+    """Run a procedure to its end. Each batch is one call of the device."""
     try:
-        batch = next(task)
+        batch = next(procedure)
         while True:
-            batch = task.send(sampler.sample(batch, angles))
+            batch = procedure.send(sampler.sample(batch, angles))
     except StopIteration as finished:
         return finished.value

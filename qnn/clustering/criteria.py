@@ -9,13 +9,14 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from qnn.clustering import cells as cluster_cells
 from qnn.clustering import kernels
+from qnn.clustering.cells import graph_cells, matrix_cells, point_cells
 
 
-class Objective(ABC):
-    """cost = constant + Σ_c A_cc, where A_cc sums a symmetric matrix A over cluster c's block.
+class Criterion(ABC):
+    """The cost that a clustering minimises, and what the search needs to know of it.
 
+    It is a constant plus Σ_c A_cc, where A_cc sums a symmetric matrix A over cluster c's block.
     Labels run from 0 to k − 1, and every one of them is in use.
 
     Attributes:
@@ -70,7 +71,7 @@ class Objective(ABC):
         """Each cluster's share of the cost."""
         return self._shares(self.blocks(labels).diagonal(), np.bincount(labels, self.weights))
 
-    def alone(self) -> Self:
+    def for_first_split(self) -> Self:
         """The cost by which to seek a first split of a part: one that some split lowers."""
         return self
 
@@ -91,7 +92,7 @@ class Objective(ABC):
 
 
 @dataclass
-class Points(Objective):
+class Points(Criterion):
     """Squared Euclidean distances to cluster means. A = −(wx)(wx)ᵀ is never built."""
 
     points: np.ndarray
@@ -119,7 +120,7 @@ class Points(Objective):
         return Points(means, np.bincount(cells, self.weights))
 
     def cells(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        return cluster_cells.of_points(self.points, self.weights, count, rng)
+        return point_cells(self.points, self.weights, count, rng)
 
     # The next three take differences before squares, so that far clusters cost no digits.
 
@@ -138,7 +139,7 @@ class Points(Objective):
 
 
 @dataclass
-class Distances(Objective):
+class Distances(Criterion):
     """A dense A: half the distances, or with `ratio` half their squares."""
 
     matrix: np.ndarray
@@ -161,16 +162,16 @@ class Distances(Objective):
     def part(self, members: np.ndarray) -> Self:
         matrix, weights = kernels.block(self.matrix, members), self.weights[members]
         if self.ratio:
-            shares, pulls = weights / weights.sum(), matrix.sum(axis=1)
-            pulls -= shares * pulls.sum() / 2
-            matrix -= np.column_stack([pulls, shares]) @ np.vstack([shares, pulls])
+            shares, row_sums = weights / weights.sum(), matrix.sum(axis=1)
+            row_sums -= shares * row_sums.sum() / 2
+            matrix -= np.column_stack([row_sums, shares]) @ np.vstack([shares, row_sums])
         return replace(self, matrix=matrix, weights=weights)
 
     def merged(self, cells: np.ndarray) -> Self:
         return replace(self, matrix=self.blocks(cells), weights=np.bincount(cells, self.weights))
 
     def cells(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        return cluster_cells.of_distances(self.matrix, self.weights, count, rng)
+        return matrix_cells(self.matrix, self.weights, count, rng)
 
     def moves(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         nodes, own, weights = np.arange(len(self)), self.diagonal, self.weights
@@ -185,7 +186,7 @@ class Distances(Objective):
 
 
 @dataclass
-class Graph(Objective):
+class Graph(Criterion):
     """A = E + degrees·degreesᵀ, for a sparse E. The second term is modularity's alone.
 
     Attributes:
@@ -232,13 +233,13 @@ class Graph(Objective):
         return replace(self, edges=edges, degrees=degrees, weights=weights)
 
     def cells(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        return cluster_cells.of_graph(len(self), self._heads, *self.edges[1:], count, rng)
+        return graph_cells(len(self), self._heads, *self.edges[1:], count, rng)
 
     def moves(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         volumes = np.bincount(labels, self.degrees)
         return kernels.graph_moves(*self.edges, self.degrees, labels, volumes)
 
-    def alone(self) -> Self:
+    def for_first_split(self) -> Self:
         """The part's own modularity. Under the whole graph's, a rough split shrinks to nothing."""
         inside = -self.edges[2].sum()
         if inside <= 0 or not self.degrees.any():
