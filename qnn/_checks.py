@@ -42,3 +42,16 @@ def generator(seed: Seed) -> np.random.Generator:
     if isinstance(seed, np.random.Generator | np.random.SeedSequence | None):
         return np.random.default_rng(seed)
     return np.random.default_rng(integer("The seed", seed, minimum=0))
+
+
+def sample_weights(weights: Any, n_rows: int) -> np.ndarray:
+    """A weight for each row, from an array of them, from one number, or from None for ones."""
+    values = np.asarray(1.0 if weights is None else weights, dtype=float)
+    if values.shape not in ((), (n_rows,)):
+        raise ValueError(f"sample_weight must have shape ({n_rows},); got {values.shape}.")
+    finite("sample_weight", values)
+    if values.min() < 0:
+        raise ValueError(f"Negative values in sample_weight: the least is {values.min():g}.")
+    if not values.any():
+        raise ValueError("sample_weight must have at least one weight above zero.")
+    return np.full(n_rows, values)
