@@ -1,37 +1,76 @@
 """QAOA on a tensor with one axis for each variable. Nothing here knows of PennyLane.
 
+Each entry of `sizes` is a variable: a number of levels, or a `FixedWeight(wires, weight)`, whose
+levels are the ways to choose exactly `weight` of its wires. An assignment is written as a row z of
+zeros and ones, with a column for each level of the first kind and for each wire of the second. So
+a size k means the same as `FixedWeight(k, 1)`, and a bit is the second column of a size 2.
+
 A table is a flat array with one entry for each assignment, in C order: variable 0 changes slowest.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from functools import lru_cache
-from itertools import combinations
+from itertools import accumulate, combinations
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from qnn import _checks
-from qnn.simulator.kernels.layout import Layout, layout_of, may_mirror
-from qnn.simulator.kernels.simd import compiled
-from qnn.simulator.kernels.state import Amplitudes, aligned, frozen
-from qnn.simulator.memory import ENERGY_BYTES, GRADIENT_BYTES, fits, require_memory
+from qnn.simulator import memory
+from qnn.simulator.kernels import quadratic
+from qnn.simulator.kernels.bases import FixedWeight, joint_bits
+from qnn.simulator.kernels.layout import Layout, is_palindrome, layout_of, may_mirror
+from qnn.simulator.kernels.matrices import fill_mixers
+from qnn.simulator.kernels.sparse import FixedWeightMixer, fixed_weight_bytes, hops
+from qnn.simulator.kernels.state import Amplitudes, SparseVariable, aligned, frozen
+from qnn.simulator.kernels.words import Placed, Words
+from qnn.simulator.memory import ENERGY_BYTES, GRADIENT_BYTES
 
 __all__ = [
     "ENERGY_BYTES",
     "GRADIENT_BYTES",
     "Ansatz",
+    "FixedWeight",
     "State",
     "cost_table",
+    "count_states",
     "fits",
+    "memory_needed",
     "require_memory",
+    "term_table",
+    "to_bits",
+    "to_indices",
 ]
+Sizes = Sequence[int | FixedWeight]
 Pairs = Sequence[tuple[int, int]]
+# With more levels than this, a variable's gates are quicker one by one than as a matrix.
+_MOST_DENSE_LEVELS = 16
+_REMEDY = "Use fewer variables or fewer levels, or split the problem."
+
+
+class _Space(NamedTuple):
+    bases: tuple[FixedWeight, ...]
+    levels: tuple[int, ...]
+    # Where each variable's columns start in z, and then the number of columns.
+    starts: tuple[int, ...]
+    states: int
+    sparse: tuple[int, ...]
 
 
 @lru_cache(maxsize=256)
-def _checked(sizes: tuple[int, ...]) -> tuple[np.ndarray, int, int]:
-    levels = [_checks.integer("Each of sizes", size) for size in sizes]
-    return np.array(levels, dtype=np.int64), sum(levels), math.prod(levels)
+def _space(sizes: tuple[int | FixedWeight, ...]) -> _Space:
+    bases = tuple(
+        size
+        if isinstance(size, FixedWeight)
+        else FixedWeight(_checks.integer("Each of sizes", size), 1)
+        for size in sizes
+    )
+    levels = tuple(basis.count for basis in bases)
+    starts = (0, *accumulate(basis.wires for basis in bases))
+    sparse = tuple(v for v, count in enumerate(levels) if count > _MOST_DENSE_LEVELS)
+    return _Space(bases, levels, starts, math.prod(levels), sparse)
 
 
 def _floats(name: str, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -41,13 +80,88 @@ def _floats(name: str, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray
     return values
 
 
+def count_states(sizes: Sizes) -> int:
+    """The number of assignments, which is the length of a table."""
+    return _space(tuple(sizes)).states
+
+
+def memory_needed(
+    sizes: Sizes, bytes_each: int = GRADIENT_BYTES, pairs: Sequence[Pairs] | None = None
+) -> int:
+    """The bytes that a run takes: `bytes_each` for each assignment, and the mixers' own.
+
+    Nothing is listed, so any size may be asked about. `pairs` is as for `Ansatz`.
+    """
+    space = _space(tuple(sizes))
+    total = bytes_each * space.states
+    for variable in space.sparse:
+        basis = space.bases[variable]
+        gates = math.comb(basis.wires, 2) if pairs is None else len(pairs[variable])
+        total += fixed_weight_bytes(basis, gates)
+    return total
+
+
+def fits(
+    sizes: Sizes, bytes_each: int = GRADIENT_BYTES, pairs: Sequence[Pairs] | None = None
+) -> bool:
+    """Whether `memory_needed` is free."""
+    return memory.is_free(memory_needed(sizes, bytes_each, pairs))
+
+
+def require_memory(
+    sizes: Sizes,
+    bytes_each: int = GRADIENT_BYTES,
+    remedy: str = _REMEDY,
+    pairs: Sequence[Pairs] | None = None,
+) -> None:
+    """Raise `TooLargeError`, with the size needed, unless the run `fits`."""
+    if not memory.is_free(needed := memory_needed(sizes, bytes_each, pairs)):
+        work = f"Simulating {Decimal(count_states(sizes)):.3g} amplitudes"
+        memory.require_bytes(needed, work, remedy)
+
+
+def to_bits(sizes: Sizes, indices: Any) -> np.ndarray:
+    """The rows z of assignments that are given by their places in a table.
+
+    Example:
+        >>> to_bits((2, FixedWeight(3, 2)), [0, 5])
+        array([[1, 0, 1, 1, 0],
+               [0, 1, 0, 1, 1]], dtype=int8)
+    """
+    space, indices = _space(tuple(sizes)), np.asarray(indices, dtype=np.int64)
+    if indices.size and not 0 <= indices.min() <= int(indices.max()) < space.states:
+        raise ValueError(f"indices must be from 0 to {space.states - 1}.")
+    return joint_bits(space.bases, indices.ravel()).reshape(*indices.shape, space.starts[-1])
+
+
+def to_indices(sizes: Sizes, z: Any) -> np.ndarray:
+    """The inverse of `to_bits`."""
+    space, z = _space(tuple(sizes)), np.asarray(z) != 0
+    if z.shape[-1:] != space.starts[-1:]:
+        raise ValueError(f"z must have {space.starts[-1]} columns; got the shape {z.shape}.")
+    indices = np.zeros(math.prod(z.shape[:-1]), dtype=np.int64)
+    for basis, start in zip(space.bases, space.starts, strict=False):
+        own = z[..., start : start + basis.wires].reshape(-1, basis.wires)
+        if np.any(own.sum(axis=1) != basis.weight):
+            raise ValueError(
+                f"z must have {basis.weight} of {basis.wires} ones from column {start}."
+            )
+        indices = indices * basis.count + basis.levels(own)
+    return indices.reshape(z.shape[:-1])
+
+
+def _new_table(space: _Space) -> np.ndarray:
+    memory.require_memory((space.states,), ENERGY_BYTES, _REMEDY)
+    return aligned(space.states)
+
+
 def cost_table(
-    sizes: Sequence[int], linear: np.ndarray, pairwise: np.ndarray, constant: float = 0.0
+    sizes: Sizes, linear: np.ndarray, pairwise: np.ndarray, constant: float = 0.0
 ) -> np.ndarray:
-    """The cost c + linear·z + z·pairwise·z of every assignment, z being its one-hot form.
+    """The cost c + linear·z + z·pairwise·z of every assignment.
 
     Args:
-        sizes: The number of levels of each variable. Their sum is K.
+        sizes: The variables. They give z its K columns.
         linear: Shape (K,).
         pairwise: Shape (K, K), triangular, symmetric or neither.
         constant: c.
@@ -59,63 +173,70 @@ def cost_table(
         >>> cost_table((2, 3), np.array([0, 10, 0, 1, 2]), np.zeros((5, 5)))
         array([ 0.,  1.,  2., 10., 11., 12.])
     """
-    levels, total, count = _checked(tuple(sizes))
-    linear = frozen(_floats("linear", linear, (total,)))
-    pairwise = frozen(_floats("pairwise", pairwise, (total, total)))
-    require_memory((count,), ENERGY_BYTES)
-    table = aligned(count)
-    _fill_table(table, levels, linear, pairwise, float(constant))
+    space = _space(tuple(sizes))
+    columns = space.starts[-1]
+    linear = frozen(_floats("linear", linear, (columns,)))
+    pairwise = frozen(_floats("pairwise", pairwise, (columns, columns)))
+    table = _new_table(space)
+    if all(basis.weight == 1 for basis in space.bases):
+        levels = np.array(space.levels, dtype=np.int64)
+        quadratic.fill_one_hot(table, levels, linear, pairwise, float(constant))
+    else:
+        picks = [
+            (start, start + basis.wires - later)
+            for basis, start in zip(space.bases, space.starts, strict=False)
+            for later in reversed(range(basis.weight))
+        ]
+        places = np.array(picks, dtype=np.int64).reshape(-1, 2)
+        quadratic.fill_fixed_weight(table, places, linear, pairwise, float(constant))
     return table
 
 
-@compiled
-def _fill_table(
-    table: np.ndarray, sizes: np.ndarray, linear: np.ndarray, pairwise: np.ndarray, constant: float
-) -> None:
-    """Take in one variable at a time, from the fastest, in a few additions an entry.
+def term_table(
+    sizes: Sizes, terms: Mapping[tuple[int, ...], float], spin: bool = False
+) -> np.ndarray:
+    """The cost of every assignment, as a sum of terms of any degree.
 
-    What a level of the new variable adds is a sum with one term for each old variable. So it is
-    the outer sum of two short lists, one over the fast variables and one over the slow.
+    Args:
+        sizes: The variables.
+        terms: The weight of each product of columns of z. The empty product is the constant.
+        spin: Whether the factors are 1 − 2z, and not z.
+
+    Raises:
+        TooLargeError: If the table and a state would not fit in the free memory.
+
+    Example:
+        >>> term_table([FixedWeight(4, 3)], {(0, 1, 2): 5.0, (3,): 1.0})
+        array([5., 1., 1., 1.])
     """
-    table[0], done, end = constant, 1, len(linear)
-    fields = np.empty((2, min(len(table), max(len(table) // 64, 64 * end))))
-    for new in range(len(sizes) - 1, -1, -1):
-        end -= sizes[new]
-        for level in range(sizes[new] - 1, -1, -1):
-            z, other = end + level, len(linear)
-            fields[0, 0], fields[1, 0] = linear[z] + pairwise[z, z], 0.0
-            fast = slow = 1
-            for old in range(len(sizes) - 1, new, -1):
-                other -= sizes[old]
-                side = 0 if fast < 64 else 1
-                known = slow if side else fast
-                for b in range(sizes[old] - 1, -1, -1):
-                    coupling = pairwise[z, other + b] + pairwise[other + b, z]
-                    for i in range(known):
-                        fields[side, b * known + i] = fields[side, i] + coupling
-                fast, slow = (fast, slow * sizes[old]) if side else (fast * sizes[old], slow)
-            for row in range(slow):
-                source, target = np.uint64(row * fast), np.uint64(level * done + row * fast)
-                field = fields[1, row]
-                if level:
-                    for j in range(np.uint64(fast)):
-                        table[target + j] = table[source + j] + (fields[0, j] + field)
-                else:
-                    for j in range(np.uint64(fast)):
-                        table[source + j] += fields[0, j] + field
-        done *= sizes[new]
+    space, words = _space(tuple(sizes)), []
+    for term in terms:
+        if not all(0 <= column < space.starts[-1] for column in term):
+            raise ValueError(f"terms must be of columns below {space.starts[-1]}; got {term}.")
+        # The square of a spin is 1, and that of a bit is the bit.
+        words.append(sum(1 << int(c) for c in set(term) if not spin or term.count(c) % 2))
+    table = _new_table(space)
+    variables = [
+        Placed(basis, tuple(range(start, start + basis.wires)))
+        for basis, start in zip(space.bases, space.starts, strict=False)
+    ]
+    Words(words, variables, bool(spin)).fill(table, np.array(list(terms.values()), dtype=float))
+    return table
 
 
 class Ansatz:
-    """Layers of exp(−iγ·table) and a mixer, from the uniform state (|+⟩ or W on each variable).
+    """Layers of exp(−iγ·table) and a mixer, from the uniform state: |+⟩, W or Dicke states.
 
-    The mixer turns pairs of levels in order, each by exp(−iβ(|a⟩⟨b| + |b⟩⟨a|)). On a bit that is
-    exp(−iβX). On one-hot qubits it is one Trotter step of Σ (XX + YY)/2 over those edges (Wang,
-    Rubin, Dominy and Rieffel, arXiv 1904.09314).
+    The mixer takes pairs of a variable's columns in order, and turns each by exp(−iβ(XX + YY)/2),
+    which moves a one between them. That is one Trotter step of the XY mixer over those edges (Wang,
+    Rubin, Dominy and Rieffel, arXiv 1904.09314). On a bit it is exp(−iβX).
+
+    The mixers' structure is worked out once, so keep an ansatz that will run again.
 
     Args:
-        sizes: The number of levels of each variable.
-        pairs: For each variable, its pairs of levels. The default is all pairs in sorted order.
+        sizes: The variables.
+        pairs: For each variable, its pairs of levels, or for a `FixedWeight` its pairs of wires.
+            The default is all pairs in sorted order.
 
     Example:
         >>> table = np.array([0.0, 1.0, 1.0, 0.0])
@@ -124,19 +245,35 @@ class Ansatz:
         0.0
     """
 
-    def __init__(self, sizes: Sequence[int], pairs: Sequence[Pairs] | None = None) -> None:
-        levels, _, self.count = _checked(tuple(sizes))
-        self.sizes = tuple(levels.tolist())
-        pairs = [list(combinations(range(k), 2)) for k in self.sizes] if pairs is None else pairs
-        if len(pairs) != len(self.sizes):
+    def __init__(self, sizes: Sizes, pairs: Sequence[Pairs] | None = None) -> None:
+        space = _space(tuple(sizes))
+        self.sizes, self.count = space.levels, space.states
+        if pairs is not None and len(pairs) != len(self.sizes):
             raise ValueError(f"pairs must hold {len(self.sizes)} lists; got {len(pairs)}.")
-        turns = [(variable, a, b) for variable, edges in enumerate(pairs) for a, b in edges]
-        for variable, a, b in turns:
-            if a == b or not (0 <= a < self.sizes[variable] and 0 <= b < self.sizes[variable]):
-                raise ValueError(
-                    f"pairs[{variable}] must join two different levels below "
-                    f"{self.sizes[variable]}; got {(a, b)}."
-                )
+        if space.sparse:
+            require_memory(sizes, ENERGY_BYTES, pairs=pairs)
+        turns: list[tuple[int, int, int]] = []
+        # Each sparse variable's mixer, and its number of gates.
+        self._sparse: dict[int, tuple[FixedWeightMixer, int]] = {}
+        for variable, basis in enumerate(space.bases):
+            every = list(combinations(range(basis.wires), 2)) if pairs is None else pairs[variable]
+            for a, b in every:
+                if a == b or not (0 <= a < basis.wires and 0 <= b < basis.wires):
+                    raise ValueError(
+                        f"pairs[{variable}] must join two different levels or wires below "
+                        f"{basis.wires}; got {(a, b)}."
+                    )
+            edges = [(int(min(pair)), int(max(pair))) for pair in every]
+            if variable in space.sparse:
+                gates = [(a, b, False) for a, b in edges]
+                mixer = FixedWeightMixer(basis, gates, self.count // basis.count)
+                self._sparse[variable] = mixer, len(gates)
+            elif basis.weight == 1:
+                turns += [(variable, a, b) for a, b in edges]
+            elif basis.count > 1:
+                every_pair = combinations(range(basis.wires), 2)
+                lists = dict(zip(every_pair, hops(basis.wires, basis.weight), strict=True))
+                turns += [(variable, a, b) for edge in edges for a, b in lists[edge]]
         self._turns = np.array(turns, dtype=np.int64).reshape(-1, 3)
         self._may_mirror = may_mirror(self.sizes)
 
@@ -144,27 +281,39 @@ class Ansatz:
         """The state after a layer for each row (γ, β) of `angles`."""
         table = _floats("table", table, (self.count,))
         angles = _floats("angles", np.array(angles), (len(angles), 2))
-        mirrored = self._may_mirror and _is_palindrome(frozen(table))
+        mirrored = self._may_mirror and is_palindrome(frozen(table))
+        sparse = [
+            SparseVariable(variable, [(mixer, row) for row in angles[:, 1:].repeat(gates, axis=1)])
+            for variable, (mixer, gates) in self._sparse.items()
+        ]
         # With no variables there is one assignment, as with one variable of one level.
-        return State(layout_of(self.sizes or (1,), mirrored), self._turns, table, angles)
+        layout = layout_of(self.sizes or (1,), mirrored, tuple(self._sparse))
+        return State(layout, self._turns, sparse, table, angles)
 
 
 class State:
     """What `Ansatz.run` made. An observable is a table, and need not be the phases' own."""
 
     def __init__(
-        self, layout: Layout, turns: np.ndarray, table: np.ndarray, angles: np.ndarray
+        self,
+        layout: Layout,
+        turns: np.ndarray,
+        sparse: Sequence[SparseVariable],
+        table: np.ndarray,
+        angles: np.ndarray,
     ) -> None:
         self._layout, self._turns, self._angles = layout, turns, angles
         self._table, self._stored = table, table[: layout.stored]
         matrices = self._mixers(False)
         x_only = np.empty((len(angles), len(layout.sizes)), dtype=bool)
         x_only[:] = layout.bits
-        self._state = Amplitudes(layout, self._stored, angles[:, 0].copy(), matrices, x_only)
+        self._state = Amplitudes(
+            layout, self._stored, angles[:, 0].copy(), matrices, x_only, sparse
+        )
 
     def _mixers(self, generators: bool) -> np.ndarray:
         out = np.zeros((len(self._angles), self._layout.offsets[-1]), dtype=complex)
-        _fill_mixers(out, self._layout.variables, self._turns, self._angles, generators)
+        fill_mixers(out, self._layout.variables, self._turns, self._angles, generators)
         return out
 
     def _folded(self, observable: np.ndarray) -> np.ndarray:
@@ -186,7 +335,7 @@ class State:
         return self._state.expectation(self._folded(observable))
 
     def sample(self, shots: int, rng: np.random.Generator) -> np.ndarray:
-        """Flat indices of independent draws, which `np.unravel_index` turns into levels."""
+        """Flat indices of independent draws, which `to_bits` turns into assignments."""
         return self._state.sample(shots, rng)
 
     def gradient(self, observable: np.ndarray) -> np.ndarray:
@@ -196,45 +345,8 @@ class State:
         """
         overlaps = self._state.overlaps(self._folded(observable))
         gradient = np.empty(self._angles.shape)
-        gradient[:, 0] = overlaps[:, -1]
-        gradient[:, 1] = (self._layout.duals(overlaps[:, :-1]) * self._mixers(True)).real.sum(1)
+        gradient[:, 0] = overlaps.phases
+        gradient[:, 1] = (overlaps.duals * self._mixers(True)).real.sum(axis=1)
+        for layers in overlaps.gates:
+            gradient[:, 1] += [gates.sum() for gates in layers]
         return 2 * gradient
-
-
-@compiled
-def _is_palindrome(table: np.ndarray) -> bool:
-    """Whether the table reads the same backwards, to the rounding of its first entries."""
-    tolerance, last = 0.0, np.uint64(len(table) - 1)
-    for j in range(128):
-        tolerance = max(tolerance, 2e-15 * abs(table[j]))
-    for start in range(0, len(table) // 2, 128):
-        misses = 0
-        for i in range(np.uint64(start), np.uint64(start + 128)):
-            misses += not abs(table[i] - table[last - i]) <= tolerance
-        if misses:
-            return False
-    return True
-
-
-@compiled
-def _fill_mixers(
-    out: np.ndarray, variables: np.ndarray, turns: np.ndarray, angles: np.ndarray, generators: bool
-) -> None:
-    """Each layer's matrices U, or their generators i·(dU/dβ)·U†, into zeros."""
-    for layer in range(len(out)):
-        cos, sin = math.cos(angles[layer, 1]), -1j * math.sin(angles[layer, 1])
-        for variable in range(0 if generators else len(variables)):
-            for level in range(variables[variable, 0]):
-                out[layer, variables[variable, 1] + level * (variables[variable, 0] + 1)] = 1.0
-        for turn in range(len(turns)):
-            size, start = variables[turns[turn, 0], 0], variables[turns[turn, 0], 1]
-            a, b = turns[turn, 1], turns[turn, 2]
-            # A matrix turns from the left. A generator turns from both sides, and gains the pair.
-            for side in range(1 + generators):
-                step, across, mix = (1, size, -sin) if side else (size, 1, sin)
-                for other in range(size):
-                    i, j = start + a * step + other * across, start + b * step + other * across
-                    x, y = out[layer, i], out[layer, j]
-                    out[layer, i], out[layer, j] = cos * x + mix * y, cos * y + mix * x
-            out[layer, start + a * size + b] += generators
-            out[layer, start + b * size + a] += generators

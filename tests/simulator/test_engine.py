@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numba
 import numpy as np
@@ -18,7 +18,8 @@ from scipy.stats import chisquare
 from qnn.errors import TooLargeError
 from qnn.simulator import engine
 from qnn.simulator.kernels import layout
-from qnn.simulator.kernels.words import Words
+from qnn.simulator.kernels.bases import FixedWeight
+from qnn.simulator.kernels.words import Placed, Words
 
 
 def reference(sizes, pairs, table, angles):
@@ -46,13 +47,13 @@ def check(sizes, symmetric=False, depth=2, pairs=None):
     a, b, c, d = (
         reference(sizes, pairs, table, angles + step * 2e-5 * direction) for step in (-2, -1, 1, 2)
     )
-    slope = (a - 8 * b + 8 * c - d) / (12 * 2e-5)
+    derivative = (a - 8 * b + 8 * c - d) / (12 * 2e-5)
     for measured in (table, observable):
         state = ansatz.run(table, angles)
         np.testing.assert_allclose(state.probabilities(), expected, rtol=0, atol=1e-14)
         assert state.expectation(measured) == pytest.approx(expected @ measured, abs=1e-13)
         found = np.sum(state.gradient(measured) * direction)
-        assert found == pytest.approx(slope @ measured, abs=1e-9)
+        assert found == pytest.approx(derivative @ measured, abs=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -150,7 +151,8 @@ def test_tables_of_words_and_their_transpose(sizes):
     states = sum(np.ix_(*bases)).ravel()
     signs = 1.0 - 2 * (np.bitwise_count(states[:, None] & words) % 2)
     weights, table = rng.normal(size=30), np.empty(len(states))
-    plan = Words(tuple(words.tolist()), bases)
+    variables = [Placed(FixedWeight(b - a, 1), tuple(range(a, b))) for a, b in pairwise(starts)]
+    plan = Words(words.tolist(), variables, True)
     plan.fill(table, weights)
     np.testing.assert_allclose(table, signs @ weights, atol=1e-12)
     np.testing.assert_allclose(plan.sums(table), table @ signs, atol=1e-7)

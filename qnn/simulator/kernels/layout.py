@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from qnn.simulator.kernels import threads
-from qnn.simulator.kernels.simd import LANES
+from qnn.simulator.kernels.simd import LANES, vectorised
 
 # Sizes in amplitudes. A small tile stays in the first cache. A large one may spill from the second
 # into the third, which still costs less than one more pass over main memory.
@@ -17,11 +17,19 @@ _LARGE_TILE = 2**17
 _RUN = 64
 # A state of up to this size is in the cache anyway, so short runs do no harm.
 _CACHED = 2**15
+# Addresses a multiple of this many floats apart compete for one set of the cache. So planes are
+# placed an odd number of vectors off such a multiple.
+_CACHE_PERIOD, _PLANE_OFFSET = 512, 13 * LANES
+# With fewer bits, the halves of a mirrored state are not whole vectors.
+_FEWEST_MIRRORED = 8
+# A table's ends are compared in batches, the least half that is mirrored, to a few roundings.
+_BATCH, _ROUNDING = 2 ** (_FEWEST_MIRRORED - 1), 2e-15
 
 
 def _cut(sizes: tuple[int, ...]) -> list[int]:
     """The bounds of at least two groups of about equal size, each fit for a large tile."""
     count = math.prod(sizes)
+    # The fastest group is read in whole rows, so it needs no long runs, and may be larger.
     bonus = _RUN // LANES if count > _CACHED else 1
     groups = max(2, math.ceil(math.log(count / bonus, _LARGE_TILE / _RUN) - 1e-9))
     logs = np.log([1, *sizes]).cumsum()
@@ -29,21 +37,42 @@ def _cut(sizes: tuple[int, ...]) -> list[int]:
     return [0, *(int(np.abs(logs - share * g).argmin()) for g in range(1, groups)), len(sizes)]
 
 
+def _cut_around(sizes: tuple[int, ...], sparse: tuple[int, ...]) -> list[tuple[int, int]]:
+    """At least two groups that leave out the sparse variables. An empty one is for phases alone."""
+    groups = [(0, 0)]
+    for variable in range(len(sizes)):
+        first, last = groups[-1]
+        if variable in sparse:
+            continue
+        if last == variable and math.prod(sizes[first : last + 1]) <= _LARGE_TILE // _RUN:
+            groups[-1] = first, variable + 1
+        else:
+            groups.append((variable, variable + 1))
+    return groups if len(groups) > 1 else [*groups, (0, 0)]
+
+
 class Layout:
     """How a state over variables of these sizes is stored and tiled.
 
     A mirrored state is one of bits that is the same with every bit flipped. Only its first half
     is stored, and the first group, which holds the slowest bit, reads that half from both ends.
+
+    The variables at the positions `sparse` have no matrices, and are in no group.
     """
 
-    def __init__(self, sizes: tuple[int, ...], mirrored: bool) -> None:
+    def __init__(
+        self, sizes: tuple[int, ...], mirrored: bool, sparse: tuple[int, ...] = ()
+    ) -> None:
         self.sizes, self.mirrored = sizes, mirrored
         self.count = math.prod(sizes)
-        self.stored = self.count >> mirrored
+        # How many amplitudes each stored one stands for.
+        self.copies = 2 if mirrored else 1
+        self.stored = self.count // self.copies
         self.chunks = threads.chunks(self.stored)
+        dense = [0 if variable in sparse else size for variable, size in enumerate(sizes)]
         # Where each variable's matrix starts in a layer's row of matrices.
-        self.offsets = [0, *accumulate(size * size for size in sizes)]
-        self.variables = np.array([sizes, self.offsets[:-1]], dtype=np.int64).T.copy()
+        self.offsets = [0, *accumulate(size * size for size in dense)]
+        self.variables = np.array([dense, self.offsets[:-1]], dtype=np.int64).T.copy()
         self.transposed = np.concatenate(
             [start + np.arange(k * k).reshape(k, k).T.ravel() for k, start in self.variables]
         )
@@ -53,7 +82,7 @@ class Layout:
         # takes all of those for up to `width` of the `columns` in one of the `blocks`. The columns
         # are the faster variables, or the slower ones if there is none faster.
         groups = []
-        for first, last in pairwise(_cut(sizes)):
+        for first, last in _cut_around(sizes, sparse) if sparse else pairwise(_cut(sizes)):
             rows, inner = math.prod(sizes[first:last]), math.prod(sizes[last:])
             outer = self.count // rows // inner
             blocks, columns = (1, outer) if inner == 1 else (outer, inner)
@@ -64,8 +93,9 @@ class Layout:
             width = max(least, _SMALL_TILE // rows // LANES * LANES)
             groups.append((first, last, rows, inner, blocks, columns, width, folded))
         self.groups = np.array(groups, dtype=np.int64)
-        # The odd margin keeps the planes of a tile out of each other's cache sets.
-        self.pitch = max((g[2] + LANES) * g[6] for g in groups) // 512 * 512 + 512 + 13 * LANES
+        # The distance between the planes of a tile. Transposing copies rows in whole vectors.
+        largest = max((rows + LANES) * width for _, _, rows, _, _, _, width, _ in groups)
+        self.pitch = math.ceil(largest / _CACHE_PERIOD) * _CACHE_PERIOD + _PLANE_OFFSET
 
     def duals(self, overlaps: np.ndarray) -> np.ndarray:
         """Rows of overlaps, as matrices D with Im⟨λ|G|ψ⟩ = Re Σ G[a, b]·D[a, b] for Hermitian G."""
@@ -74,7 +104,22 @@ class Layout:
 
 def may_mirror(sizes: tuple[int, ...]) -> bool:
     """Whether a symmetric state of these sizes has halves that are whole vectors."""
-    return len(sizes) >= 8 and set(sizes) == {2}
+    return len(sizes) >= _FEWEST_MIRRORED and set(sizes) == {2}
+
+
+@vectorised
+def is_palindrome(table: np.ndarray) -> bool:
+    """Whether the table reads the same backwards, to the rounding of its first entries."""
+    tolerance, last = 0.0, np.uint64(len(table) - 1)
+    for j in range(_BATCH):
+        tolerance = max(tolerance, _ROUNDING * abs(table[j]))
+    for start in range(0, len(table) // 2, _BATCH):
+        misses = 0
+        for i in range(np.uint64(start), np.uint64(start + _BATCH)):
+            misses += not abs(table[i] - table[last - i]) <= tolerance
+        if misses:
+            return False
+    return True
 
 
 layout_of = lru_cache(maxsize=256)(Layout)

@@ -11,23 +11,35 @@ from typing import Any
 
 import numpy as np
 
+from qnn._compiled import inlined
 from qnn.simulator.kernels import tiles as kernels
-from qnn.simulator.kernels.simd import LANES, at, compiled, inlined, take_ticket
+from qnn.simulator.kernels.simd import LANES, at, take_ticket, vectorised
 from qnn.simulator.kernels.tiles import MOST_BITS
 
 # An instruction is a code and a number: a group for BEGIN, a plane for LOAD and STORE, or a layer.
 BEGIN, LOAD, STORE, FILL, OBSERVE, MIX, OVERLAP, PHASE = range(8)
 # Planes 0 and 1 are ψ, and 2 and 3 are the adjoint state λ.
 TABLE = 4
+# A bit's matrix is stored as cos, 0, 0, −sin, and so on.
+_BIT_MATRIX_FLOATS = 8
+# A tangent must stay finite.
+_LEAST_COSINE = 1e-15
 Pass = tuple[int | None, np.ndarray]
 
 
 @lru_cache(maxsize=256)
-def plan(groups: int, depth: int, backward: bool = False, weights: bool = False) -> list[Pass]:
+def plan(
+    groups: int, depth: int, backward: bool, given: bool, keep_weights: bool = False
+) -> list[Pass]:
     """Each pass's instructions, with the layer whose phase it applies, if any.
 
-    The first backward pass reads the observable in the table's place. With `weights`, a backward
-    phase overwrites the table with Im(conj(λ)·ψ).
+    Args:
+        groups: The number of groups, at least two, so that no pass has two phases.
+        depth: The number of layers.
+        backward: Whether the layers are undone, on ψ and λ together.
+        given: Whether the caller has written the start: ψ, or going backward, λ. Otherwise ψ is
+            the uniform state, and λ is ψ times an observable that is passed as the first table.
+        keep_weights: Whether a backward phase overwrites the table with Im(conj(λ)·ψ).
     """
     order = list(range(groups))
     visits: list[tuple[int, list[tuple[int, int]]]] = [(0, [])]
@@ -39,26 +51,30 @@ def plan(groups: int, depth: int, backward: bool = False, weights: bool = False)
     passes = []
     for index, (group, work) in enumerate(reversed(visits) if backward else visits):
         state = range(4 if backward else 2)
-        steps = [(BEGIN, group), *((LOAD, plane) for plane in state)]
-        if index == 0:
-            steps[1:] = [*steps[1:3], (LOAD, TABLE), (OBSERVE, 0)] if backward else [(FILL, 0)]
+        program = [(BEGIN, group), *((LOAD, plane) for plane in state)]
+        if index == 0 and not given:
+            program[1:] = [*program[1:3], (LOAD, TABLE), (OBSERVE, 0)] if backward else [(FILL, 0)]
         phase = None
         for code, layer in reversed(work) if backward else work:
             if code == PHASE:
                 phase = layer
-                steps += [(LOAD, TABLE), (PHASE, layer), *[(STORE, TABLE)] * weights]
+                program += [(LOAD, TABLE), (PHASE, layer)]
+                if keep_weights:
+                    program.append((STORE, TABLE))
+            elif backward:
+                program += [(OVERLAP, layer), (MIX, layer)]
             else:
-                steps += [*[(OVERLAP, layer)] * backward, (MIX, layer)]
+                program.append((MIX, layer))
         if not backward or index + 1 < len(visits):
-            steps += [(STORE, plane) for plane in state]
-        passes.append((phase, np.array(steps, dtype=np.int64)))
+            program += [(STORE, plane) for plane in state]
+        passes.append((phase, np.array(program, dtype=np.int64)))
     return passes
 
 
 @lru_cache(maxsize=256)
-def joined_plan(groups: int, depth: int, backward: bool, skip: int) -> np.ndarray:
+def joined_plan(groups: int, depth: int, backward: bool, given: bool, skip: int) -> np.ndarray:
     """All passes but the first `skip`, as one list of instructions."""
-    return np.concatenate([steps for _, steps in plan(groups, depth, backward)[skip:]])
+    return np.concatenate([program for _, program in plan(groups, depth, backward, given)[skip:]])
 
 
 @inlined
@@ -70,9 +86,11 @@ def _copy(
     if inner == 1:
         kernels.copy_rows(plane, at(array, start), rows, columns, width, scale, outward)
     else:
-        part = rows >> folded
-        for half in range(folded + 1):
-            sign = 1 - 2 * half
+        # A folded tile's second half is the stored state read backwards.
+        halves = 2 if folded else 1
+        part = rows // halves
+        for half in range(halves):
+            sign = -1 if half else 1
             source = at(array, part * inner - 1 - start if half else start)
             target = at(plane, half * part * width)
             kernels.copy_columns(
@@ -85,17 +103,17 @@ def _x_rotations(matrix: Any, x_only: Any, layer: int, first: int, last: int, ta
     """How many bits from `last` back can turn at once, and their cosines' product. Fills `tans`."""
     bits, cosines = 0, 1.0
     while bits < min(MOST_BITS, last - first + 1) and x_only[layer, last - bits]:
-        # A bit's matrix is eight floats: cos, 0, 0, −sin, and so on. A tangent must stay finite.
-        cos = matrix[-8 * bits] if abs(matrix[-8 * bits]) > 1e-15 else 1e-15
-        tans[bits] = -matrix[3 - 8 * bits] / cos
+        own = at(matrix, -_BIT_MATRIX_FLOATS * bits)
+        cos = own[0] if abs(own[0]) > _LEAST_COSINE else _LEAST_COSINE
+        tans[bits] = -own[3] / cos
         bits, cosines = bits + 1, cosines * cos
     return bits, cosines
 
 
-@compiled
+@vectorised
 def run(
     counter: np.ndarray,
-    steps: np.ndarray,
+    program: np.ndarray,
     groups: np.ndarray,
     variables: np.ndarray,
     pitch: int,
@@ -122,11 +140,11 @@ def run(
     chunks, depth, sums_row = sums.shape
     count = groups[0, 2] * groups[0, 3]
     end = 0
-    while end < len(steps):
+    while end < len(program):
         begin, end = end, end + 1
-        while end < len(steps) and steps[end, 0] != BEGIN:
+        while end < len(program) and program[end, 0] != BEGIN:
             end += 1
-        g = steps[begin, 1]
+        g = program[begin, 1]
         first, last, rows, inner = groups[g, 0], groups[g, 1], groups[g, 2], groups[g, 3]
         all_columns, full_width, folded = groups[g, 5], groups[g, 6], groups[g, 7]
         across = (all_columns + full_width - 1) // full_width
@@ -141,8 +159,8 @@ def run(
                 start = column * rows if inner == 1 else index // across * rows * inner + column
                 # The product of the cosines that `turn_bits` has left out so far.
                 owed = 1.0
-                for step in range(begin + 1, end):
-                    code, number = steps[step, 0], steps[step, 1]
+                for instruction in range(begin + 1, end):
+                    code, number = program[instruction, 0], program[instruction, 1]
                     totals = at(sums, (chunk * depth + number) * sums_row)
                     if code <= STORE:
                         array, scale, out = at(table, 0), 1.0, code == STORE
@@ -158,7 +176,7 @@ def run(
                     elif code == OBSERVE:
                         kernels.observe(tile, pitch, length, costs)
                     elif code == PHASE:
-                        turns = gammas[number] / (2 * math.pi) * (2 * states - 3)
+                        turns = gammas[number] / (2 * math.pi) * (-1 if states == 1 else 1)
                         total = at(totals, sums_row - 1)
                         kernels.shift_phase(tile, pitch, length, states, costs, turns, owed, total)
                         owed = 1.0

@@ -5,35 +5,23 @@ recorded as LLVM instructions. Python's own loops and lists are thereby unrolled
 and `code.range` makes a loop that stays. LLVM lowers the vectors to whatever the processor has.
 """
 
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
-import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from qnn._compiled import compiled
+
 LANES = 8
 _INT, _FLOAT = ir.IntType(64), ir.DoubleType()
 _VECTOR = ir.VectorType(_FLOAT, LANES)
-_KERNELS = zlib.crc32(
-    b"".join(Path(__file__).with_name(name).read_bytes() for name in ("simd.py", "tiles.py"))
-)
 
-
-def compiled(function: Callable[..., Any]) -> Any:
-    """Compile on first use, keep the result on disk, and run without the GIL."""
-    # numba watches only a function's own file, so the kernels' version goes in the cache's name.
-    function.__qualname__ += f"_{_KERNELS:x}"
-    options = {"cache": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    return numba.njit(fastmath={"reassoc", "contract", "nsz"}, **options)(function)
-
-
-inlined = numba.njit(inline="always")
+# A loop that sums can use vectors only if its additions may be reordered.
+vectorised = compiled(fastmath={"reassoc", "contract", "nsz"})
 
 
 class Value:
@@ -106,7 +94,13 @@ class Memory(Value):
         return Value(self.builder, self.builder.load(self._at(offset), align=8))
 
     def __setitem__(self, offset: Any, value: Value) -> None:
-        self.builder.store(value.raw, self._at(offset), align=8)
+        self.builder.store(value.raw, self._at(offset, value.raw.type), align=8)
+
+    def index(self, offset: Value) -> Value:
+        """An entry of this memory, read as unsigned 32-bit integers."""
+        integers = self.builder.bitcast(self.raw, ir.IntType(32).as_pointer())
+        entry = self.builder.load(self.builder.gep(integers, [offset.raw]))
+        return Value(self.builder, self.builder.zext(entry, _INT))
 
     def scalar(self, offset: Any) -> Value:
         return Value(self.builder, self.builder.load(self._at(offset, _FLOAT)))
@@ -174,6 +168,8 @@ def kernel(write: Callable[..., None]) -> Any:
 
         return types.none(types.StarArgTuple.from_types(kinds)), generate
 
+    # This tells the cache of compiled functions which file the kernel comes from.
+    typer.__module__ = write.__module__
     return intrinsic(typer)
 
 
@@ -188,6 +184,12 @@ def at(_: Any, source: Any, offset: Any) -> Any:
         return builder.gep(builder.bitcast(start, _FLOAT.as_pointer()), [arguments[1]])
 
     return types.CPointer(types.float64)(source, types.int64), generate
+
+
+@intrinsic
+def count_ones(_: Any, mask: Any) -> Any:
+    """How many bits of a 64-bit integer are set."""
+    return types.int64(mask), lambda context, builder, _, arguments: builder.ctpop(arguments[0])
 
 
 @intrinsic

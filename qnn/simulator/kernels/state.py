@@ -1,18 +1,55 @@
 """A state over variables of mixed sizes: its evolution, its measurement and its adjoint."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
 from qnn.simulator.kernels import passes, threads
 from qnn.simulator.kernels.layout import Layout
-from qnn.simulator.kernels.simd import LANES, compiled, take_ticket
-from qnn.simulator.memory import require_memory
+from qnn.simulator.kernels.simd import LANES, take_ticket, vectorised
+from qnn.simulator.kernels.sparse import SparseMixer
+from qnn.simulator.memory import AMPLITUDE_BYTES, TABLE_BYTES, require_bytes, require_memory
 
 Hook = Callable[[int], None]
 # Sampling searches among the totals of runs of this length, and then inside one run.
 _RUN = 32
+# An odd number of vectors after each plane keeps the two out of each other's cache sets.
+_PLANE_MARGIN = 19
+# A uniform number and an index.
+_SHOT_BYTES = 16
 _NO_SUMS = {chunks: np.empty((chunks, 0, 0)) for chunks in (1, threads.CHUNKS)}
+
+
+class SparseVariable(NamedTuple):
+    """A variable whose layers are lists of gates, not matrices.
+
+    Attributes:
+        position: Its place among the variables.
+        layers: For each layer, its mixer and the angle of each of that mixer's gates.
+        start: Its first state, or None for the uniform one.
+    """
+
+    position: int
+    layers: Sequence[tuple[SparseMixer, np.ndarray]]
+    start: np.ndarray | None = None
+
+
+class Overlaps(NamedTuple):
+    """Half the derivatives of an observable's mean: Im⟨λ|G|ψ⟩ for each generator G.
+
+    Attributes:
+        phases: For the table, in each layer.
+        duals: For each layer, a matrix D for each variable, laid out as the unitaries are. For a
+            generator G that acts at the end of the layer, the overlap is Re Σ G[a, b]·D[a, b].
+        gates: For each sparse variable and layer, those of the mixer's gates.
+    """
+
+    phases: np.ndarray
+    duals: np.ndarray
+    gates: list[list[np.ndarray]]
 
 
 def aligned(count: int) -> np.ndarray:
@@ -22,9 +59,10 @@ def aligned(count: int) -> np.ndarray:
     return spacious[start : start + count]
 
 
-def _planes(count: int) -> np.ndarray:
-    # The margin keeps the two planes out of each other's cache sets.
-    return aligned(2 * (count // LANES + 19) * LANES).reshape(2, -1)
+def new_planes(count: int) -> np.ndarray:
+    """Room for the real and the imaginary parts of a state, each followed by some padding."""
+    require_memory((count,), AMPLITUDE_BYTES)
+    return aligned(2 * (count // LANES + _PLANE_MARGIN) * LANES).reshape(2, -1)
 
 
 def frozen(array: np.ndarray) -> np.ndarray:
@@ -35,7 +73,7 @@ def frozen(array: np.ndarray) -> np.ndarray:
 
 
 class Amplitudes:
-    """The uniform state after layers of exp(−iγ·table) and a matrix along each variable.
+    """The uniform state after layers of exp(−iγ·table) and a unitary along each variable.
 
     Every table, observable and list of probabilities here has one entry for each stored amplitude.
 
@@ -46,6 +84,7 @@ class Amplitudes:
         matrices: A row for each layer, with each variable's unitary at `layout.offsets`.
         x_only: For each layer and variable, whether the matrix is a rotation of a bit about X
             and only that rotation's derivative is wanted.
+        sparse: The variables that have no matrices.
         before: Called with a layer's index before its phase is applied or undone. It may rewrite
             `table` and `gammas[layer]` in place.
     """
@@ -57,13 +96,29 @@ class Amplitudes:
         gammas: np.ndarray,
         matrices: np.ndarray,
         x_only: np.ndarray,
+        sparse: Sequence[SparseVariable] = (),
         before: Hook | None = None,
     ) -> None:
         self.layout, self._table, self._before = layout, table, before
         self._gammas, self._matrices, self._x_only = gammas, matrices, x_only
-        require_memory((layout.stored,), 16)
-        self._planes: np.ndarray | None = _planes(layout.stored)
-        self._sweep(self._planes, self._planes, matrices, _NO_SUMS[layout.chunks], self._table)
+        self._sparse = sparse
+        psi = new_planes(layout.stored)
+        given = any(variable.start is not None for variable in sparse)
+        if given:
+            self._write_start(psi)
+        self._planes: np.ndarray | None = psi
+        for layer, program in self._passes(False, given):
+            self._run(layer, program, psi, psi, table, matrices, _NO_SUMS[layout.chunks])
+            if layer is not None:
+                self._turn_sparse(layer, psi, None)
+
+    def _write_start(self, psi: np.ndarray) -> None:
+        """Write the product of the variables' first states."""
+        starts = {v.position: v.start for v in self._sparse if v.start is not None}
+        sizes = self.layout.sizes
+        factors = [starts[v] if v in starts else np.full(k, k**-0.5) for v, k in enumerate(sizes)]
+        product = reduce(np.multiply.outer, factors).ravel()
+        psi[0, : len(product)], psi[1, : len(product)] = product.real, product.imag
 
     @property
     def planes(self) -> np.ndarray:
@@ -72,71 +127,92 @@ class Amplitudes:
             raise RuntimeError("The gradient used up this state. Take the gradient last.")
         return self._planes
 
-    def _sweep(
+    def _passes(self, backward: bool, given: bool, keep_weights: bool = False) -> list[passes.Pass]:
+        shape = len(self.layout.groups), len(self._matrices), backward, given
+        plan = passes.plan(*shape, keep_weights)
+        if self.layout.chunks > 1 or self._before or self._sparse or len(plan) == 1:
+            return plan
+        # With nothing to do between passes, one call runs all those that read the same table.
+        apart = 1 if backward else 0
+        return [*plan[:apart], (None, passes.joined_plan(*shape, apart))]
+
+    def _run(
         self,
+        layer: int | None,
+        program: np.ndarray,
         psi: np.ndarray,
         back: np.ndarray,
+        table: np.ndarray,
         matrices: np.ndarray,
         sums: np.ndarray,
-        first_table: np.ndarray,
-        after: Hook | None = None,
     ) -> None:
-        layout, backward = self.layout, back is not psi
-        shape = len(layout.groups), len(matrices), backward
-        work = passes.plan(*shape, after is not None)
-        if layout.chunks == 1 and self._before is None and len(work) > 1:
-            skip = first_table is not self._table
-            work = [*work[:skip], (None, passes.joined_plan(*shape, skip))]
-        table = first_table
-        for layer, steps in work:
-            if layer is not None and self._before:
-                self._before(layer)
-            threads.share(
-                passes.run,
-                layout.stored,
-                *(steps, layout.groups, layout.variables, layout.pitch, psi, back),
-                *(frozen(table), self._gammas, matrices, self._x_only, sums, 1 + backward),
-            )
-            table = self._table
-            if layer is not None and after:
-                after(layer)
+        layout, states = self.layout, 1 if back is psi else 2
+        if layer is not None and self._before:
+            self._before(layer)
+        threads.share(
+            passes.run,
+            layout.stored,
+            *(program, layout.groups, layout.variables, layout.pitch, psi, back),
+            *(frozen(table), self._gammas, matrices, self._x_only, sums, states),
+        )
 
-    def overlaps(self, observable: np.ndarray, after: Hook | None = None) -> np.ndarray:
+    def _turn_sparse(
+        self, layer: int, psi: np.ndarray, back: np.ndarray | None
+    ) -> list[np.ndarray]:
+        overlaps, sizes = [], self.layout.sizes
+        for position, layers, _ in self._sparse:
+            mixer, angles = layers[layer]
+            outer, inner = math.prod(sizes[:position]), math.prod(sizes[position + 1 :])
+            overlaps.append(mixer.turn(psi, back, outer, inner, angles))
+        return overlaps
+
+    def overlaps(self, observed: np.ndarray, after: Hook | None = None) -> Overlaps:
         """Run back from ψ and λ = observable·ψ, which uses up the state.
 
-        Row l holds, for each variable, what `kernels.overlap` sums at the end of layer l, and last
-        Im⟨λ|table|ψ⟩ at its phase. With `after`, the table is overwritten by Im(conj(λ)·ψ) at each
-        phase, and `after` is then called with the layer. The observable is read before any hook.
+        Args:
+            observed: The observable's table, which is read before any hook, or the planes of λ.
+            after: Called with a layer's index once its phase is undone. The table has then been
+                overwritten by Im(conj(λ)·ψ).
         """
-        layout, psi = self.layout, self.planes
-        require_memory((layout.stored,), 16)
+        layout, psi, given = self.layout, self.planes, observed.ndim == 2
+        back = observed if given else new_planes(layout.stored)
         self._planes = None
         sums = np.zeros((layout.chunks, len(self._matrices), layout.offsets[-1] + 1))
         inverses = self._matrices.take(layout.transposed, axis=1).conj()
-        self._sweep(psi, _planes(layout.stored), inverses, sums, observable, after)
-        return (sums[0] if layout.chunks == 1 else sums.sum(axis=0)) * (1 + layout.mirrored)
+        table, gates = self._table if given else observed, []
+        for layer, program in self._passes(True, given, after is not None):
+            if layer is not None:
+                gates.append(self._turn_sparse(layer, psi, back))
+            self._run(layer, program, psi, back, table, inverses, sums)
+            table = self._table
+            if layer is not None and after:
+                after(layer)
+        totals = (sums[0] if layout.chunks == 1 else sums.sum(axis=0)) * layout.copies
+        by_variable = [[layer[v] for layer in gates[::-1]] for v in range(len(self._sparse))]
+        return Overlaps(totals[:, -1], layout.duals(totals[:, :-1]), by_variable)
 
     def expectation(self, observable: np.ndarray) -> float:
         """Σ observable·|ψ|²."""
         sums = np.empty(self.layout.chunks)
         threads.share(_weigh, self.layout.stored, self.planes, frozen(observable), sums)
-        return float(sums[0] if len(sums) == 1 else sums.sum()) * (1 + self.layout.mirrored)
+        return float(sums[0] if len(sums) == 1 else sums.sum()) * self.layout.copies
 
     def probabilities(self) -> np.ndarray:
         """|ψ|² for every assignment, stored or not."""
         layout = self.layout
-        require_memory((layout.count,), 8)
+        require_memory((layout.count,), TABLE_BYTES)
         out = np.empty(layout.count)
         threads.share(_square, layout.stored, self.planes, layout.stored, layout.chunks, out)
         return out
 
     def sample(self, shots: int, rng: np.random.Generator) -> np.ndarray:
         """The flat indices of independent draws."""
+        require_bytes(shots * _SHOT_BYTES, f"Drawing {shots:,} shots", "Use fewer shots.")
         return _draw(self.planes, self.layout.stored, self.layout.mirrored, rng.random(shots))
 
 
 # Unsigned indices spare numba its test for negative ones, which would stop a loop vectorising.
-@compiled
+@vectorised
 def _weigh(counter: np.ndarray, planes: np.ndarray, table: np.ndarray, sums: np.ndarray) -> None:
     count, chunks = len(table), len(sums)
     chunk = take_ticket(counter)
@@ -150,7 +226,7 @@ def _weigh(counter: np.ndarray, planes: np.ndarray, table: np.ndarray, sums: np.
         chunk = take_ticket(counter)
 
 
-@compiled
+@vectorised
 def _square(
     counter: np.ndarray, planes: np.ndarray, count: int, chunks: int, out: np.ndarray
 ) -> None:
@@ -165,7 +241,7 @@ def _square(
         chunk = take_ticket(counter)
 
 
-@compiled
+@vectorised
 def _draw(planes: np.ndarray, count: int, mirrored: bool, uniforms: np.ndarray) -> np.ndarray:
     runs = (count + _RUN - 1) // _RUN
     below = np.empty(runs + 1)
@@ -180,9 +256,10 @@ def _draw(planes: np.ndarray, count: int, mirrored: bool, uniforms: np.ndarray) 
     drawn = np.empty(len(uniforms), dtype=np.int64)
     for shot in range(len(uniforms)):
         flipped = mirrored and uniforms[shot] >= 0.5
-        target = (uniforms[shot] * (1 + mirrored) - flipped) * below[runs]
+        target = (2 * uniforms[shot] % 1 if mirrored else uniforms[shot]) * below[runs]
         run, span = 0, runs
         while span > 1:
+            # A binary search with no branch, since its turns cannot be predicted.
             run += span // 2 * (below[run + span // 2] <= target)
             span -= span // 2
         left, index = target - below[run], run * _RUN

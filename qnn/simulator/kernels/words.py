@@ -1,136 +1,260 @@
-"""Tables of sums of Z words of any degree, and the transpose: every word's sum over a table.
+"""Tables of sums of terms of any degree, and the transpose: every term's sum over a table.
 
-A word's sign is a product over the variables, so it factors into a slow, a middle and a fast part.
-Words that share their fast part are added up before they meet the fast index, and a quadratic
-cost then takes about ten operations an entry however many terms it has.
+A term is a product over its wires, of Z or of the bit itself. So it factors into a slow part, which
+is constant along a row of the table, and a fast part. Terms that share their fast part are added up
+before they meet the row, and a quadratic cost then takes about ten operations an entry however
+many terms it has.
+
+The cut may fall inside a fixed-weight variable. The weight left for the fast part then depends on
+the row, and there is one kind of row for each such weight.
 """
 
 import math
-from functools import lru_cache
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from qnn._compiled import inlined
 from qnn.simulator.kernels import threads
-from qnn.simulator.kernels.simd import compiled, take_ticket
+from qnn.simulator.kernels.bases import Basis, FixedWeight
+from qnn.simulator.kernels.simd import LANES, count_ones, take_ticket, vectorised
 from qnn.simulator.kernels.state import aligned
 
-_FAST_ENTRIES = 256
+# What a row and an entry of the fast part cost, in additions of one vector to the table.
+_ROW_COST, _FAST_ENTRY_COST = 64, 256
+# Bits are unpacked for this many levels at a time.
+_BATCH = 2**16
+_MASK_BITS = 64
 
 
-def _signs(words: tuple[int, ...], bases: tuple[tuple[int, ...], ...]) -> np.ndarray:
-    """Each word's sign in each joint basis state, of shape (states, words)."""
-    signs = np.ones((1, len(words)))
-    for basis in bases:
-        odd = np.array([[(word & state).bit_count() & 1 for word in words] for state in basis])
-        signs = (signs[:, None] * (1.0 - 2 * odd)).reshape(len(signs) * len(basis), len(words))
-    return signs
+class Placed(NamedTuple):
+    """A variable's states, and the wires that they are on."""
+
+    basis: Basis
+    wires: tuple[int, ...]
+
+
+def _limbs(masks: Sequence[int], length: int) -> np.ndarray:
+    """Masks of any width as rows of `length` 64-bit integers."""
+    joined = bytearray(b"".join(mask.to_bytes(8 * length, "little") for mask in masks))
+    return np.frombuffer(joined, dtype="<u8").reshape(-1, length)
+
+
+def _masks(variable: Placed, length: int) -> np.ndarray:
+    """The mask of each level."""
+    basis, values = variable.basis, _limbs([1 << wire for wire in variable.wires], length)
+    batches = (np.arange(i, min(i + _BATCH, basis.count)) for i in range(0, basis.count, _BATCH))
+    return np.concatenate([basis.bits(levels).view(np.uint8) @ values for levels in batches])
+
+
+def _joint(parts: Sequence[np.ndarray], length: int) -> np.ndarray:
+    """Every union of one mask from each part, the first part slowest."""
+    masks = np.zeros((1, length), dtype=np.uint64)
+    for part in parts:
+        masks = (masks[:, None] | part).reshape(-1, length)
+    return masks
+
+
+def _shares(basis: FixedWeight, slow_wires: int) -> list[tuple[FixedWeight, FixedWeight]]:
+    """Each way to share a variable's weight between its first wires and the rest."""
+    fast_wires = basis.wires - slow_wires
+    return [
+        (FixedWeight(slow_wires, weight), FixedWeight(fast_wires, basis.weight - weight))
+        for weight in range(max(0, basis.weight - fast_wires), min(slow_wires, basis.weight) + 1)
+    ]
+
+
+def _best_cut(bases: Sequence[Basis]) -> tuple[int, int]:
+    """The variable in which the fast part starts, and how many of its wires are still slow."""
+    counts = [basis.count for basis in bases]
+    total = math.prod(counts)
+    options = {(len(bases), 0): (total, 1)}
+    for index, basis in enumerate(bases):
+        before, after = math.prod(counts[:index]), math.prod(counts[index + 1 :])
+        options[index, 0] = before, basis.count * after
+        if isinstance(basis, FixedWeight) and basis.weight > 1:
+            for wires in range(1, basis.wires):
+                slow, fast = np.sum([(a.count, b.count) for a, b in _shares(basis, wires)], axis=0)
+                options[index, wires] = before * int(slow), int(fast) * after
+
+    def cost(cut: tuple[int, int]) -> float:
+        rows, fast = options[cut]
+        return rows * _ROW_COST + fast * _FAST_ENTRY_COST + total * math.log2(fast) / LANES
+
+    return min(options, key=cost)
+
+
+def _split(variables: Sequence[Placed], length: int) -> tuple[np.ndarray, np.ndarray, list[Any]]:
+    """The mask of each row, its kind, and for each kind the masks along the row."""
+    index, cut = _best_cut([variable.basis for variable in variables])
+    slow = [_masks(variable, length) for variable in variables[:index]]
+    fast = [_masks(variable, length) for variable in variables[index + (cut > 0) :]]
+    if not cut:
+        rows = _joint(slow, length)
+        return rows, np.zeros(len(rows), dtype=np.int32), [_joint(fast, length)]
+    basis, wires = variables[index]
+    assert isinstance(basis, FixedWeight)
+    heads, tails = zip(*_shares(basis, cut), strict=True)
+    bits = np.concatenate([head.bits(np.arange(head.count)) for head in heads])
+    order = np.lexsort(np.packbits(bits, axis=1).T[::-1])[::-1]
+    masks = np.concatenate([_masks(Placed(head, wires[:cut]), length) for head in heads])
+    rows = _joint([*slow, masks[order]], length)
+    kinds = np.repeat(np.arange(len(heads), dtype=np.int32), [head.count for head in heads])[order]
+    along = [_joint([_masks(Placed(tail, wires[cut:]), length), *fast], length) for tail in tails]
+    return rows, np.resize(kinds, len(rows)), along
 
 
 class Words:
-    """Z words over variables whose levels are the given basis states. Both are masks of wires."""
+    """Terms over some variables. A term is given as the mask of its wires, called a word.
 
-    def __init__(self, words: tuple[int, ...], bases: tuple[tuple[int, ...], ...]) -> None:
-        logs = np.log([1, *map(len, bases)]).cumsum()
-        self.count = math.prod(map(len, bases))
-        fast = int(np.abs(logs[-1] - logs - math.log(_FAST_ENTRIES)).argmin())
-        middle = int(np.abs(logs - logs[fast] / 2).argmin())
-        fast_wires = 0
-        for basis in bases[fast:]:
-            for state in basis:
-                fast_wires |= state
+    Args:
+        words: The terms.
+        variables: The variables, the slowest first.
+        spin: Whether a term is a product of Z = 1 − 2·bit, and not of the bits.
+    """
+
+    def __init__(self, words: Sequence[int], variables: Sequence[Placed], spin: bool) -> None:
+        last_wire = max((wire for variable in variables for wire in variable.wires), default=0)
+        length = last_wire // _MASK_BITS + 1
+        rows, kinds, along = _split(variables, length)
+        fast = np.concatenate(along)
+        fast_wires = int.from_bytes(np.bitwise_or.reduce(fast).astype("<u8").tobytes(), "little")
+
         groups: dict[int, list[int]] = {}
         inside: list[int] = []
         for index, word in enumerate(words):
-            (groups.setdefault(word & fast_wires, []) if word & ~fast_wires else inside).append(
-                index
-            )
-        # Words wholly inside the fast part add the same row everywhere.
+            if word & ~fast_wires:
+                groups.setdefault(word & fast_wires, []).append(index)
+            else:
+                inside.append(index)
+        # Words wholly inside the fast part add the same to every row of a kind.
         self._inside = np.array(inside, dtype=np.intp)
-        self._inside_signs = _signs(tuple(words[i] for i in inside), bases[fast:])
+        self._inside_values = _values(fast, _factors([words[i] for i in inside], length), spin)
         self._across = np.array([i for group in groups.values() for i in group], dtype=np.intp)
-        across = tuple(words[i] for i in self._across)
-        signs = _signs(tuple(groups), bases[fast:]).T
-        fast_signs = aligned(signs.size).reshape(signs.shape)
-        fast_signs[:] = signs
-        self._factors = (
+        fast_values = aligned(len(groups) * len(fast)).reshape(len(groups), len(fast))
+        fast_values[:] = _values(fast, _factors(list(groups), length), spin).T
+
+        kind_starts = np.cumsum([0, *map(len, along)])
+        row_starts = np.append(0, np.diff(kind_starts)[kinds].cumsum())
+        self.count = int(row_starts[-1])
+        self._rows = rows, row_starts.astype(np.uint64), kind_starts.astype(np.uint32)[kinds]
+        self._terms = (
+            _factors([words[i] & ~fast_wires for i in self._across], length),
             np.cumsum([0, *map(len, groups.values())], dtype=np.uint64),
-            _signs(across, bases[:middle]),
-            _signs(across, bases[middle:fast]),
-            fast_signs,
+            fast_values,
+            spin,
         )
 
     def fill(self, table: np.ndarray, weights: np.ndarray, constant: float = 0.0) -> None:
-        """Write constant + Σ weights[t]·Z(words[t]) into `table`."""
+        """Write constant + Σ weights[t]·term[t] into `table`."""
         # einsum, since a matrix product would wake threads of its own.
-        row = np.einsum("lt,t->l", self._inside_signs, weights[self._inside]) + constant
-        chunks = threads.chunks(self.count)
-        threads.share(_fill, self.count, table, chunks, row, weights[self._across], *self._factors)
+        common = np.einsum("lt,t->l", self._inside_values, weights[self._inside]) + constant
+        arguments = table, threads.chunks(self.count), common, weights[self._across]
+        threads.share(_fill, self.count, *arguments, *self._rows, *self._terms)
 
     def sums(self, table: np.ndarray) -> np.ndarray:
-        """Σ table·Z(word), for each word."""
+        """Σ table·term, for each term."""
         chunks = threads.chunks(self.count)
-        rows = np.zeros((chunks, len(self._inside_signs)))
+        common = np.zeros((chunks, len(self._inside_values)))
         across = np.zeros((chunks, len(self._across)))
-        threads.share(_sum, self.count, table, rows, across, *self._factors)
+        threads.share(_sum, self.count, table, common, across, *self._rows, *self._terms)
         sums = np.empty(len(self._inside) + len(self._across))
-        sums[self._inside] = np.einsum("lt,l->t", self._inside_signs, rows.sum(axis=0))
+        sums[self._inside] = np.einsum("lt,l->t", self._inside_values, common.sum(axis=0))
         sums[self._across] = across.sum(axis=0)
         return sums
 
 
-words_over = lru_cache(maxsize=16)(Words)
+def _factors(words: Sequence[int], length: int) -> np.ndarray:
+    """Words as columns, so that a loop over them vectorises."""
+    return _limbs(words, length).T.copy()
 
 
-@compiled
+@inlined
+def _evaluate(out: Any, masks: Any, row: Any, words: Any, spin: bool) -> None:
+    """The value of each word in the state masks[row]."""
+    for t in range(len(out)):
+        out[t] = 1.0
+    for limb in range(len(words)):
+        state = masks[row, limb]
+        if spin:
+            for t in range(len(out)):
+                out[t] = -out[t] if count_ones(state & words[limb, t]) & 1 else out[t]
+        else:
+            for t in range(len(out)):
+                out[t] = 0.0 if ~state & words[limb, t] else out[t]
+
+
+@vectorised
+def _values(masks: np.ndarray, words: np.ndarray, spin: bool) -> np.ndarray:
+    """The value of each word in each state, of shape (states, words)."""
+    values, one = np.empty((len(masks), words.shape[1]), dtype=np.int8), np.empty(words.shape[1])
+    for row in range(len(masks)):
+        _evaluate(one, masks, row, words, spin)
+        for t in range(len(one)):
+            values[row, t] = one[t]
+    return values
+
+
+@vectorised
 def _fill(
     counter: np.ndarray,
     table: np.ndarray,
     chunks: int,
-    row: np.ndarray,
+    common: np.ndarray,
     weights: np.ndarray,
+    masks: np.ndarray,
+    starts: np.ndarray,
+    fast_starts: np.ndarray,
+    words: np.ndarray,
     bounds: np.ndarray,
-    slow: np.ndarray,
-    middle: np.ndarray,
     fast: np.ndarray,
+    spin: bool,
 ) -> None:
-    rows, width = len(slow) * len(middle), np.uint64(len(row))
+    rows, slow = len(masks), np.empty(len(weights))
     chunk = take_ticket(counter)
     while chunk < chunks:
-        for index in range(chunk * rows // chunks, (chunk + 1) * rows // chunks):
-            a, b, start = index // len(middle), index % len(middle), np.uint64(index) * width
+        for row in range(chunk * rows // chunks, (chunk + 1) * rows // chunks):
+            start, width, along = starts[row], starts[row + 1] - starts[row], fast_starts[row]
+            _evaluate(slow, masks, row, words, spin)
             for j in range(width):
-                table[start + j] = row[j]
+                table[start + j] = common[along + j]
             for group in range(len(fast)):
                 weight = 0.0
                 for t in range(bounds[group], bounds[group + 1]):
-                    weight += weights[t] * slow[a, t] * middle[b, t]
-                for j in range(width):
-                    table[start + j] += weight * fast[group, j]
+                    weight += weights[t] * slow[t]
+                if weight:
+                    for j in range(width):
+                        table[start + j] += weight * fast[group, along + j]
         chunk = take_ticket(counter)
 
 
-@compiled
+@vectorised
 def _sum(
     counter: np.ndarray,
     table: np.ndarray,
-    row_sums: np.ndarray,
+    common: np.ndarray,
     sums: np.ndarray,
+    masks: np.ndarray,
+    starts: np.ndarray,
+    fast_starts: np.ndarray,
+    words: np.ndarray,
     bounds: np.ndarray,
-    slow: np.ndarray,
-    middle: np.ndarray,
     fast: np.ndarray,
+    spin: bool,
 ) -> None:
-    rows, width, chunks = len(slow) * len(middle), np.uint64(fast.shape[1]), len(sums)
+    rows, chunks, slow = len(masks), len(sums), np.empty(sums.shape[1])
     chunk = take_ticket(counter)
     while chunk < chunks:
-        for index in range(chunk * rows // chunks, (chunk + 1) * rows // chunks):
-            a, b, start = index // len(middle), index % len(middle), np.uint64(index) * width
+        for row in range(chunk * rows // chunks, (chunk + 1) * rows // chunks):
+            start, width, along = starts[row], starts[row + 1] - starts[row], fast_starts[row]
+            _evaluate(slow, masks, row, words, spin)
             for j in range(width):
-                row_sums[chunk, j] += table[start + j]
+                common[chunk, along + j] += table[start + j]
             for group in range(len(fast)):
                 total = 0.0
                 for j in range(width):
-                    total += table[start + j] * fast[group, j]
+                    total += table[start + j] * fast[group, along + j]
                 for t in range(bounds[group], bounds[group + 1]):
-                    sums[chunk, t] += total * slow[a, t] * middle[b, t]
+                    sums[chunk, t] += total * slow[t]
         chunk = take_ticket(counter)

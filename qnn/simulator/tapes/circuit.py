@@ -1,12 +1,14 @@
 """A circuit as blocks and layers, and its run on the engine for one set of angles."""
 
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 
 import numpy as np
 
+from qnn.simulator.kernels.bases import Listed
 from qnn.simulator.kernels.layout import layout_of, may_mirror
 from qnn.simulator.kernels.state import Amplitudes, aligned
-from qnn.simulator.kernels.words import words_over
+from qnn.simulator.kernels.words import Placed, Words
 from qnn.simulator.memory import require_memory
 from qnn.simulator.tapes import blocks
 from qnn.simulator.tapes.gates import NEGLIGIBLE, Gate, Phases, Step, Unfit, gathered, mask
@@ -14,6 +16,12 @@ from qnn.simulator.tapes.layers import find_blocks, find_layers, without_parity_
 
 # One block of up to this many wires is a general circuit, with nothing to gain here.
 _PLAINLY_GENERAL = 16
+
+
+@lru_cache(maxsize=16)
+def _words_over(words: tuple[int, ...], bases: tuple[tuple[int, ...], ...], n_wires: int) -> Words:
+    wires = tuple(reversed(range(n_wires)))
+    return Words(words, [Placed(Listed(n_wires, basis), wires) for basis in bases], True)
 
 
 class Circuit:
@@ -98,12 +106,12 @@ class Run:
 
         self.layout = layout = layout_of(sizes, mirrored)
         stored = (self.bases[0][:1], *self.bases[1:]) if mirrored else self.bases
-        self._words = words_over(circuit.words[1:], stored)
+        self._words = _words_over(circuit.words[1:], stored, sum(map(len, circuit.blocks)))
         self._table = aligned(layout.stored)
         self._held: np.ndarray | None = None
         self._gammas, self._multiples = np.zeros((2, len(x_only)))
         matrices = np.hstack([variable.matrices[first:] for variable in variables])
-        self.state = Amplitudes(layout, self._table, self._gammas, matrices, x_only, self._load)
+        self.state = Amplitudes(layout, self._table, self._gammas, matrices, x_only, (), self._load)
 
     def _even(self) -> bool:
         """Whether no word changes sign when every variable swaps its two levels."""
@@ -173,8 +181,8 @@ class Run:
         overlaps = self.state.overlaps(observable, add_terms if by_term else None)
         for layer, slots in enumerate(used):
             if len(slots) == 1 and not by_term:
-                gradient[slots.pop()] += overlaps[layer, -1] * self._multiples[layer]
-        duals = layout.duals(overlaps[:, :-1])
+                gradient[slots.pop()] += overlaps.phases[layer] * self._multiples[layer]
+        duals = overlaps.duals
         for index, variable in enumerate(self._variables):
             own = duals[:, layout.offsets[index] : layout.offsets[index + 1]]
             for (_, gates), dual, generators in zip(

@@ -1,0 +1,225 @@
+"""The inner loop of a sparse mixer: rotations of listed pairs of levels.
+
+A variable's levels are cut into sectors. A sector has many copies of a few rows, and the gates act
+on every copy alike. So eight copies are gathered into a tile, one to each lane of a vector, and a
+whole stage of gates runs there on a short list of pairs. Other variables supply copies too.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from qnn._compiled import inlined
+from qnn.simulator.kernels.simd import (
+    LANES,
+    Code,
+    Memory,
+    Value,
+    at,
+    kernel,
+    take_ticket,
+    vectorised,
+)
+
+# A vector does the work of its lanes at about twice the cost of one.
+_FEWEST_LANES = 3
+
+
+@kernel
+def _rotate(
+    code: Code,
+    psi: Memory,
+    back: Memory,
+    pitch: Value,
+    stride: Value,
+    lanes: Value,
+    states: Value,
+    pairs: Memory,
+    count: Value,
+    about_y: Value,
+    cos: Value,
+    sin: Value,
+    overlap: Memory,
+) -> None:
+    """Apply cos − i·sin·G to `count` pairs of rows, where G is X or Y on each pair.
+
+    Rows are `stride` apart, and the imaginary part is `pitch` after the real. With two states, λ
+    in `back` turns as well, and Im⟨λ|G|ψ⟩ is added to `overlap`.
+    """
+
+    def write(vector: bool, n_states: int, y: bool) -> None:
+        c, s = (cos.spread(), sin.spread()) if vector else (cos, sin)
+        [total] = code.registers(1)
+        with code.range(count) as pair:
+            a, b = (pairs.index(pair * 2 + side) * stride for side in (0, 1))
+            places = [a, a + pitch, b, b + pitch]
+            memories = [psi, back][:n_states]
+            old = [[m[p] if vector else m.scalar(p) for p in places] for m in memories]
+            for memory, (a_re, a_im, b_re, b_im) in zip(memories, old, strict=True):
+                if y:
+                    new = c * a_re - s * b_re, c * a_im - s * b_im
+                    new += c * b_re + s * a_re, c * b_im + s * a_im
+                else:
+                    new = c * a_re + s * b_im, c * a_im - s * b_re
+                    new += c * b_re + s * a_im, c * b_im - s * a_re
+                for place, value in zip(places, new, strict=True):
+                    memory[place] = value
+            if n_states == 2:
+                (a_re, a_im, b_re, b_im), (c_re, c_im, d_re, d_im) = old
+                if y:
+                    term = d_re * a_re + d_im * a_im - c_re * b_re - c_im * b_im
+                else:
+                    term = c_re * b_im - c_im * b_re + d_re * a_im - d_im * a_re
+                total[0] = (total[0] if vector else total.scalar(0)) + term
+        if n_states == 2:
+            overlap.accumulate(0, total[0].total())
+
+    for width in (1, LANES):
+        for n_states in (1, 2):
+            for y in (0, 1):
+                with (
+                    code.when(lanes.compare("==", width)),
+                    code.when(states.compare("==", n_states)),
+                    code.when(about_y.compare("==", y)),
+                ):
+                    write(width > 1, n_states, bool(y))
+
+
+@inlined
+def _rotate_all(place: Any, pairs: Any, bounds: Any, gates: Any, turns: Any, sums: Any) -> None:
+    """Run a stage's gates on one place, or with two states, undo them."""
+    psi, back, pitch, stride, lanes, states = place
+    for step in range(len(gates)):
+        gate = step if states == 1 else len(gates) - 1 - step
+        start, stop = bounds[gates[gate, 1]], bounds[gates[gate, 1] + 1]
+        listed, about_y = at(pairs, start), gates[gate, 2]
+        cos, sin, total = turns[gate, 0], turns[gate, 1], at(sums, gate)
+        _rotate(
+            psi, back, pitch, stride, lanes, states, listed, stop - start, about_y, cos, sin, total
+        )
+
+
+@inlined
+def _cosines_and_sines(gates: Any, angles: Any, states: int) -> Any:
+    turns = np.empty((len(gates), 2))
+    angle, cos, sin = 0.0, 1.0, 0.0
+    for gate in range(len(gates)):
+        if angles[gates[gate, 0]] != angle:
+            angle = angles[gates[gate, 0]]
+            cos, sin = math.cos(angle), math.sin(angle if states == 1 else -angle)
+        turns[gate, 0], turns[gate, 1] = cos, sin
+    return turns
+
+
+@inlined
+def _exchange(
+    tile: Any, planes: Any, index: Any, origins: Any, rows: int, shape: Any, outward: bool
+) -> None:
+    """Gather the real and imaginary parts of some copies into a tile, or scatter them back."""
+    used, lanes, inner, pitch = shape
+    for row in range(np.uint64(rows)):
+        for lane in range(np.uint64(used)):
+            source = origins[0, lane] + index[origins[1, lane] + row] * np.uint64(inner)
+            target = row * np.uint64(lanes) + lane
+            if outward:
+                planes[0, source], planes[1, source] = tile[target], tile[target + np.uint64(pitch)]
+            else:
+                tile[target], tile[target + np.uint64(pitch)] = planes[0, source], planes[1, source]
+
+
+@vectorised
+def turn_in_tiles(
+    counter: np.ndarray,
+    psi: np.ndarray,
+    back: np.ndarray,
+    shape: tuple[int, int, int, int],
+    pairs: np.ndarray,
+    bounds: np.ndarray,
+    gates: np.ndarray,
+    angles: np.ndarray,
+    sums: np.ndarray,
+    sectors: np.ndarray,
+    index: np.ndarray,
+) -> None:
+    """Run one stage of gates on the middle axis of a state.
+
+    Args:
+        counter: Hands out the chunks of the work, one for each row of `sums`.
+        psi: The real and imaginary parts of the state.
+        back: Those of the adjoint state.
+        shape: The sizes of the slower variables, of this one and of the faster ones, and the
+            number of states: 1 to run the gates, or 2 to undo them and sum their overlaps.
+        pairs: Pairs of rows, of shape (pairs, 2).
+        bounds: For each sector, where each list of pairs starts.
+        gates: For each gate, its place in `angles`, its list of pairs, and whether it is about Y.
+        angles: The angles of all the mixer's gates.
+        sums: Gets Im⟨λ|G|ψ⟩ for each chunk and gate.
+        sectors: For each sector, its start in `index`, its rows and its copies.
+        index: The level of each row of each copy.
+    """
+    outer, levels, inner, states = shape
+    turns, chunks, most_rows = _cosines_and_sines(gates, angles, states), len(sums), 0
+    for sector in range(len(sectors)):
+        most_rows = max(most_rows, sectors[sector, 1])
+    # An odd number of vectors keeps the planes out of each other's cache sets.
+    pitch = (most_rows | 1) * LANES
+    scratch = np.empty(2 * states * pitch + LANES)
+    tile = scratch[-(np.int64(scratch.ctypes.data) // 8) % LANES :]
+    back_tile = tile[2 * (states - 1) * pitch :]
+    origins = np.empty((2, LANES), dtype=np.uint64)
+    chunk = take_ticket(counter)
+    while chunk < chunks:
+        for sector in range(len(sectors)):
+            start, rows, copies = sectors[sector, 0], sectors[sector, 1], sectors[sector, 2]
+            columns = outer * copies * inner
+            lanes = LANES if columns >= _FEWEST_LANES else 1
+            tiles = (columns + lanes - 1) // lanes
+            for number in range(chunk * tiles // chunks, (chunk + 1) * tiles // chunks):
+                used = min(lanes, columns - number * lanes)
+                for lane in range(used):
+                    rest, fast = divmod(number * lanes + lane, inner)
+                    slow, copy = divmod(rest, copies)
+                    origins[0, lane] = slow * levels * inner + fast
+                    origins[1, lane] = start + copy * rows
+                if used < lanes:
+                    for plane in range(2 * states):
+                        tile[plane * pitch : plane * pitch + rows * lanes] = 0.0
+                extent = used, lanes, inner, pitch
+                for state in range(states):
+                    part, planes = (back_tile, back) if state else (tile, psi)
+                    _exchange(part, planes, index, origins, rows, extent, False)
+                place = at(tile, 0), at(back_tile, 0), pitch, lanes, lanes, states
+                _rotate_all(place, pairs, bounds[sector], gates, turns, sums[chunk])
+                for state in range(states):
+                    part, planes = (back_tile, back) if state else (tile, psi)
+                    _exchange(part, planes, index, origins, rows, extent, True)
+        chunk = take_ticket(counter)
+
+
+@vectorised
+def turn_in_place(
+    counter: np.ndarray,
+    psi: np.ndarray,
+    back: np.ndarray,
+    shape: tuple[int, int, int, int],
+    pairs: np.ndarray,
+    bounds: np.ndarray,
+    gates: np.ndarray,
+    angles: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """As `turn_in_tiles`, where the pairs are of the levels themselves."""
+    outer, levels, inner, states = shape
+    turns, chunks = _cosines_and_sines(gates, angles, states), len(sums)
+    vectors, singles = divmod(inner, LANES)
+    columns = outer * (vectors + singles)
+    chunk = take_ticket(counter)
+    while chunk < chunks:
+        for column in range(chunk * columns // chunks, (chunk + 1) * columns // chunks):
+            slow, fast = divmod(column, vectors + singles)
+            lanes = LANES if fast < vectors else 1
+            start = slow * levels * inner + fast + min(fast, vectors) * (LANES - 1)
+            place = at(psi, start), at(back, start), psi.shape[1], inner, lanes, states
+            _rotate_all(place, pairs, bounds[0], gates, turns, sums[chunk])
+        chunk = take_ticket(counter)
