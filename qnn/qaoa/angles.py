@@ -30,7 +30,8 @@ def ramp(depth: int, gamma: float = 1.0, beta: float = 0.8) -> np.ndarray:
 
 def default_ramp(problem: Problem, mixer: str, depth: int) -> np.ndarray:
     """A ramp with β in inverse proportion to the width of the mixer's spectrum."""
-    width = max(2, *problem.encoding.sizes)
+    width = max((len(group) for group, _ in problem.encoding.constraints), default=2)
+    width = max(width, 2)
     return ramp(depth, 1.0, 1.6 / (min(width, 4) if mixer == "ring" else width))
 
 
@@ -49,7 +50,7 @@ def descend(
     optimiser: Optimiser,
     depths: Sequence[int],
     start: np.ndarray,
-    report: Report = lambda loss, angles: False,
+    report: Report,
 ) -> tuple[float, np.ndarray]:
     """Optimise at each depth in turn, from the schedule that the one before found."""
     stopped = False
@@ -103,7 +104,7 @@ def adam(
 
 
 def spsa(
-    values: Callable[[Sequence[np.ndarray]], list[float]],
+    values: Callable[[Sequence[np.ndarray]], np.ndarray],
     rng: np.random.Generator,
     angles: np.ndarray,
 ) -> tuple[float, np.ndarray]:

@@ -1,62 +1,101 @@
-"""The QAOA circuit: as PennyLane's layers, and as the single gates that hardware runs."""
+"""The QAOA circuit in `qml.qaoa`'s layers and mixers, and the transform to hardware's few gates."""
 
 import math
-from collections.abc import Callable, Iterator
-from functools import cache
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, lru_cache
+from itertools import combinations
+from typing import Any
 
 import networkx as nx
-import numpy as np
 import pennylane as qml
+from pennylane.operation import Operator
+from pennylane.tape import QuantumScript
 
 from qnn.qaoa.encoding import Encoding
-from qnn.qaoa.problem import Problem
+from qnn.qaoa.polynomial import Terms
 
 XY_MIXERS = ("complete", "ring")
+_Z_ROTATIONS = {1: qml.RZ, 2: qml.IsingZZ}
 
 
 @cache
-def mixer_pairs(n_levels: int, mixer: str) -> tuple[tuple[int, int], ...]:
-    """The pairs of levels that one mixer layer rotates, in order."""
-    ring = mixer == "ring" and n_levels > 3
-    return tuple((nx.cycle_graph if ring else nx.complete_graph)(n_levels).edges)
+def mixer_pairs(n_wires: int, mixer: str) -> tuple[tuple[int, int], ...]:
+    """The pairs of a group's wires that a mixer layer rotates, in networkx's order."""
+    if mixer == "ring" and n_wires > 3:
+        return tuple(nx.cycle_graph(n_wires).edges)
+    return tuple(combinations(range(n_wires), 2))
 
 
-def prepare(encoding: Encoding) -> list[qml.operation.Operator]:
-    """A W state on each one-hot group, in 2k − 3 CNOTs along a line, and |+⟩ on each free bit."""
-    gates = []
-    for group in encoding.groups:
-        # First make level l the string of l + 1 ones, then clear all but the last.
-        gates.append(qml.X(group[0]))
-        for level, wire in enumerate(group[1:], start=1):
-            stop = math.asin((len(group) - level + 1) ** -0.5)
-            if level == 1:
-                gates.append(qml.RY(math.pi - 2 * stop, wire))
+def dicke_state(wires: Sequence[int], weight: int) -> list[Operator]:
+    """The even superposition of all strings with `weight` ones, in CNOTs between neighbours.
+
+    As in Bärtschi and Eidenbenz (arXiv 1904.07358), the wires not yet settled count the ones that
+    are left, in unary. Each step settles the first of them: of m wires with l ones, it stays 1 with
+    probability l/m, and otherwise the first zero moves to the front. For k of n that takes under
+    5k(n − k) + k² CNOTs, and 2n − 3 for a W state.
+    """
+    if 2 * weight > len(wires):
+        return dicke_state(wires, len(wires) - weight) + [qml.X(wire) for wire in wires]
+    gates = [qml.X(wire) for wire in wires[:weight]]
+    for settled in range(len(wires) - 1):
+        rest = wires[settled:]
+        for ones in range(min(weight, len(rest) - 1), 0, -1):
+            last_one, first_zero = rest[ones - 1], rest[ones]
+            # The pair turns from |10⟩ to sin(stay)|10⟩ + cos(stay)|01⟩.
+            stay = math.asin(math.sqrt(ones / len(rest)))
+            forward, back = qml.CNOT([last_one, first_zero]), qml.CNOT([first_zero, last_one])
+            if ones < weight - settled:
+                # More ones than this are left, so a zero that is here only passes through.
+                gates += [qml.X(last_one), back, forward, qml.X(first_zero)]
+            elif not settled:
+                gates += [qml.RY(math.pi - 2 * stay, first_zero), back]
+            elif ones == weight:
+                gates += [qml.RY(stay, first_zero), forward, qml.RY(-stay, first_zero), back]
             else:
-                gates += [qml.RY(stop, wire), qml.CNOT([group[level - 1], wire])]
-                gates.append(qml.RY(-stop, wire))
-        gates += [qml.CNOT([group[level], group[level - 1]]) for level in range(1, len(group))]
-    return gates + [qml.Hadamard(wire) for wire in encoding.free]
+                # If the next wire is set, the zero came from further on, and passes through.
+                behind = [qml.CNOT([rest[ones + 1], first_zero])] if ones + 1 < len(rest) else []
+                up, down = qml.RY(stay / 2, first_zero), qml.RY(-stay / 2, first_zero)
+                gates += [back, up, *behind, up, forward, down, *behind, down, back]
+    return gates
 
 
-def mixer_hamiltonian(encoding: Encoding, mixer: str) -> qml.Hamiltonian:
-    """`xy_mixer` inside each one-hot group, and `x_mixer` on the free bits."""
-    graph = nx.Graph()
-    for group in encoding.groups:
-        graph.add_nodes_from(group)
-        graph.add_edges_from((group[a], group[b]) for a, b in mixer_pairs(len(group), mixer))
+@lru_cache(maxsize=4096)
+def _z_word(wires: tuple[int, ...]) -> Operator:
+    if len(wires) < 2:
+        return qml.Z(*wires) if wires else qml.Identity(0)
+    return qml.prod(*map(qml.Z, wires))
+
+
+@qml.QueuingManager.stop_recording()
+def hamiltonian(z_terms: Terms) -> qml.Hamiltonian:
+    """The sum of these products of Z."""
+    return qml.Hamiltonian(list(z_terms.values()), list(map(_z_word, z_terms)))
+
+
+@lru_cache(maxsize=32)
+@qml.QueuingManager.stop_recording()
+def _start_and_mixer(encoding: Encoding, mixer: str) -> tuple[list[Operator], qml.Hamiltonian]:
+    """A Dicke state and `xy_mixer` for each group, and |+⟩ and `x_mixer` for the free bits."""
+    start, graph = [], nx.Graph()
+    for group, weight in encoding.constraints:
+        start += dicke_state(group, weight)
+        if 0 < weight < len(group):
+            graph.add_nodes_from(group)
+            graph.add_edges_from((group[a], group[b]) for a, b in mixer_pairs(len(group), mixer))
+    start += [qml.Hadamard(wire) for wire in encoding.free]
     parts = [qml.qaoa.xy_mixer(graph), qml.qaoa.x_mixer(encoding.free)]
     terms = [term for part in parts for term in part.ops]
     weights = [weight for part in parts for weight in part.coeffs]
-    return qml.Hamiltonian(weights or [0.0], terms or [qml.Identity(0)])
+    return start, qml.Hamiltonian(weights or [0.0], terms or [qml.Identity(0)])
 
 
-def layered_circuit(problem: Problem, mixer: str, labels: dict[int, Any]) -> Callable[[Any], Any]:
-    """The quantum function that specifies the model. It returns the mean cost."""
-    with qml.QueuingManager.stop_recording():
-        start = prepare(problem.encoding)
-        cost, mixing = problem.hamiltonian(), mixer_hamiltonian(problem.encoding, mixer)
-        if labels:
+def layered_circuit(
+    cost: qml.Hamiltonian, encoding: Encoding, mixer: str, labels: dict[int, Any] | None = None
+) -> Callable[[Any], Any]:
+    """The quantum function that specifies the model. From angles, it returns the mean cost."""
+    start, mixing = _start_and_mixer(encoding, mixer)
+    if labels:
+        with qml.QueuingManager.stop_recording():
             *start, cost, mixing = (qml.map_wires(op, labels) for op in (*start, cost, mixing))
 
     def circuit(angles: Any) -> Any:
@@ -70,46 +109,26 @@ def layered_circuit(problem: Problem, mixer: str, labels: dict[int, Any]) -> Cal
     return circuit
 
 
-class Rotation(NamedTuple):
-    """The gate `kind(rate · angle, wires)` of each layer; `column` is 0 for γ and 1 for β."""
+@qml.transform
+def few_gates(tape: QuantumScript) -> tuple[list[QuantumScript], Callable[[Any], Any]]:
+    """Write each layer of `layered_circuit` as one rotation a term, up to a global phase.
 
-    kind: type
-    wires: tuple[int, ...]
-    column: int
-    rate: float
-
-
-def layer_rotations(problem: Problem, mixer: str) -> Iterator[Rotation]:
-    """One layer in few gates. On one-hot states it equals the layers above, up to a phase.
-
-    XX and YY stay together as `IsingXY`, so that shifting a gate keeps the state one-hot.
+    XX and YY stay together as `IsingXY`, so that shifting a gate keeps the state valid.
     """
-    encoding = problem.encoding
-    fields, couplings = _fewest_terms(problem)
-    for wire in np.flatnonzero(fields).tolist():
-        yield Rotation(qml.RZ, (wire,), 0, 2 * fields[wire])
-    for i, j in np.argwhere(couplings).tolist():
-        yield Rotation(qml.IsingZZ, (i, j), 0, 2 * couplings[i, j])
-    for group in encoding.groups:
-        for a, b in mixer_pairs(len(group), mixer):
-            yield Rotation(qml.IsingXY, (group[a], group[b]), 1, -2.0)
-    for wire in encoding.free:
-        yield Rotation(qml.RX, (wire,), 1, 2.0)
+    gates: list[Operator] = []
+    for op in tape.operations:
+        gates += _rotations(op) if isinstance(op, qml.ApproxTimeEvolution) else [op]
+    return [tape.copy(operations=gates)], lambda results: results[0]
 
 
-def _fewest_terms(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
-    """Z and ZZ weights that give the cost on one-hot states, up to a constant."""
-    matrix, owners = problem.matrix.copy(), problem.encoding.owners
-    linear = matrix.diagonal().copy()
-    matrix[owners[:, None] == owners] = 0
-    # A group of two holds one bit: write its first wire as one minus its second.
-    for first, second in (group for group in problem.encoding.groups if len(group) == 2):
-        linear += 2 * matrix[first]
-        linear[second] -= linear[first]
-        matrix[second] -= matrix[first]
-        matrix[:, second] -= matrix[:, first]
-        matrix[first] = matrix[:, first] = linear[first] = 0
-    fields = -(linear + matrix.sum(axis=1)) / 2
-    # Left in, rounding errors would give like problems circuits of unlike shape.
-    fields[np.abs(fields) < 1e-14 * np.abs(matrix).max()] = 0
-    return fields, np.triu(matrix, 1) / 2
+def _rotations(layer: qml.ApproxTimeEvolution) -> Iterator[Operator]:
+    time = layer.parameters[-1]
+    for word, weight in layer.hyperparameters["hamiltonian"].pauli_rep.items():
+        letters, wires, angle = "".join(word.values()), list(word), 2 * time * weight
+        if letters == "X":
+            yield qml.RX(angle, wires)
+        elif letters == "XX":
+            # `xy_mixer` follows each XX with a YY of the same weight, and this gate is both.
+            yield qml.IsingXY(-2 * angle, wires)
+        elif "Z" in letters:
+            yield _Z_ROTATIONS.get(len(wires), qml.MultiRZ)(angle, wires)

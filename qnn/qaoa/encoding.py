@@ -1,106 +1,151 @@
-"""Which wires hold which variable, and the conversions between bits and levels."""
+"""Which wires hold which variable, and the conversions between bits, levels and state numbers."""
 
 import math
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from itertools import chain
 
 import numpy as np
-from numba import njit
+from scipy import sparse
+
+from qnn.simulator import engine
 
 Groups = tuple[tuple[int, ...], ...]
+# Groups of wires, each with the number of its bits that are set.
+Choices = tuple[tuple[tuple[int, ...], int], ...]
 
 
 class Encoding:
-    """The one-hot `groups` in their order, then every other wire as a free bit.
+    """A problem's constraints: one-hot `groups`, `choose` groups of fixed weight, and free bits.
+
+    A *block* is what one mixer acts on: a group of either kind, or a free bit. The simulator gives
+    each block one axis. A row of *levels* describes a valid state: the place of the set bit in each
+    one-hot group, and then every other wire's bit, in order.
 
     Attributes:
-        sizes: The number of levels of each variable.
-        wires: For each level of each variable in turn, the wire that it sets. Level 0 of a free
-            bit sets none, which is written as `n_qubits`.
+        constraints: Each group with its weight, the one-hot ones first.
+        free: The wires outside every group.
+        blocks: The groups and then the free bits, as the engine takes them.
+        sizes: The number of states of each block.
+        wires: The wire of each of the engine's columns. A free bit has a column for 0, which sets
+            no wire and is written as `n_qubits`, and one for 1.
         in_order: Whether `wires` is simply 0 to n_qubits − 1.
-        starts: Where each variable begins in `wires`.
-        owners: The variable of each wire.
+        owners: The block of each wire.
         shares: How often each wire is set, among valid states.
+        n_decisions: One for each free bit and one-hot group, and min(k, n − k) for k of n.
     """
 
-    def __init__(self, n_qubits: int, groups: Groups) -> None:
-        self.n_qubits = n_qubits
-        self.groups = groups
-        self.free = sorted(set(range(n_qubits)).difference(*groups))
-        variables = [*groups, *((n_qubits, wire) for wire in self.free)]
-        self.sizes = tuple(map(len, variables))
-        self.n_states = math.prod(self.sizes)
-        self.wires = np.concatenate(variables)
+    def __init__(self, n_qubits: int, groups: Groups = (), choose: Choices = ()) -> None:
+        self.n_qubits, self.groups, self.choose = n_qubits, groups, choose
+        self.constraints: Choices = (*((group, 1) for group in groups), *choose)
+        grouped = [group for group, _ in self.constraints]
+        self.free = sorted(set(range(n_qubits)).difference(*grouped))
+        self._plain = sorted(set(range(n_qubits)).difference(*groups))
+        fixed = [engine.FixedWeight(len(group), weight) for group, weight in choose]
+        self.blocks = (*map(len, groups), *fixed, *(2 for _ in self.free))
+        counts = [math.comb(len(group), weight) for group, weight in self.constraints]
+        self.sizes = (*counts, *(2 for _ in self.free))
+        self.n_states = math.prod(counts) << len(self.free)
+        self.n_variables = len(groups) + len(self._plain)
+        smaller_sides = sum(min(weight, len(group) - weight) for group, weight in choose)
+        self.n_decisions = max(1, len(groups) + len(self.free) + smaller_sides)
+
+        self.wires = np.concatenate([*grouped, *((n_qubits, wire) for wire in self.free)])
         self.in_order = np.array_equal(self.wires, np.arange(n_qubits))
-        self.starts = np.cumsum((0, *self.sizes[:-1]))
-        self._sizes = np.array(self.sizes)
-        owners = np.empty(n_qubits + 1, dtype=np.int64)
-        owners[self.wires] = np.repeat(np.arange(len(variables)), self.sizes)
-        self.owners = owners[:-1]
-        self.shares = 1 / self._sizes[self.owners]
+        # The wires block by block, and where each block begins among them.
+        self.members = self.wires[self.wires < n_qubits]
+        widths = np.array([*map(len, grouped), *(1 for _ in self.free)])
+        self.bounds = np.cumsum([0, *widths])
+        self.owners = np.empty(n_qubits, dtype=np.int64)
+        self.owners[self.members] = np.repeat(np.arange(len(widths)), widths)
+        # The mean number of set bits in each block.
+        self.weights = np.array(
+            [*(w for _, w in self.constraints), *(0.5 for _ in self.free)], float
+        )
+        self.shares = (self.weights / widths)[self.owners]
+
+        variables = [*groups, *((n_qubits, wire) for wire in self._plain)]
+        self._level_wires = np.concatenate(variables)
+        self._n_levels = np.array([len(variable) for variable in variables])
+        self._first_levels = self._n_levels.cumsum() - self._n_levels
 
     def bits(self, levels: np.ndarray) -> np.ndarray:
         """Levels of shape (..., n_variables) as bits of shape (..., n_qubits)."""
+        if not self.groups:
+            return levels.astype(float)
         bits = np.zeros((*levels.shape[:-1], self.n_qubits + 1))
-        np.put_along_axis(bits, self.wires[self.starts + levels], 1.0, axis=-1)
+        np.put_along_axis(bits, self._level_wires[self._first_levels + levels], 1.0, axis=-1)
         return bits[..., :-1]
 
     def levels(self, bits: np.ndarray) -> np.ndarray:
         """The inverse of `bits`, for valid rows."""
-        columns = [bits[..., list(group)].argmax(axis=-1) for group in self.groups]
-        return np.stack(columns + [bits[..., wire] for wire in self.free], axis=-1).astype(np.int64)
+        places = [bits[..., list(group)].argmax(axis=-1)[..., None] for group in self.groups]
+        return np.concatenate([*places, bits[..., self._plain]], axis=-1).astype(np.int64)
 
     def valid(self, bits: np.ndarray) -> np.ndarray:
-        """Whether each row has exactly one bit set in every group."""
+        """Whether each row has the right number of bits set in every group."""
         valid = np.ones(bits.shape[:-1], dtype=bool)
-        for group in self.groups:
-            valid &= bits[..., list(group)].sum(axis=-1) == 1
+        for group, weight in self.constraints:
+            valid &= bits[..., list(group)].sum(axis=-1) == weight
         return valid
 
     def unravel(self, indices: np.ndarray) -> np.ndarray:
-        """The levels of the valid states with these numbers; the last variable runs fastest."""
-        return indices[..., None] // (self.n_states // self._sizes.cumprod()) % self._sizes
+        """The levels of the valid states with these numbers; the last block runs fastest."""
+        if not self.choose:
+            strides = self.n_states // self._n_levels.cumprod()
+            return indices[..., None] // strides % self._n_levels
+        columns = engine.to_bits(self.blocks, indices)
+        if self.in_order and not self.groups:
+            return columns.astype(np.int64)
+        bits = np.empty((*indices.shape, self.n_qubits + 1), dtype=columns.dtype)
+        bits[..., self.wires] = columns
+        return self.levels(bits)
+
+    def uniform(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """The levels of `count` valid states, drawn uniformly, however many there are."""
+        levels = rng.integers(self._n_levels, size=(count, self.n_variables))
+        for group, weight in self.choose:
+            columns = len(self.groups) + np.searchsorted(self._plain, group)
+            first = np.arange(len(group)) < weight
+            levels[:, columns] = rng.permuted(np.tile(first, (count, 1)), axis=1)
+        return levels
+
+    def membership(self) -> sparse.csr_array:
+        """A row for each block, with ones at its wires."""
+        return sparse.csr_array((np.ones(self.n_qubits), (self.owners, np.arange(self.n_qubits))))
+
+    def wires_of(self, block: int) -> tuple[int, ...]:
+        if block < len(self.constraints):
+            return self.constraints[block][0]
+        return (self.free[block - len(self.constraints)],)
+
+    def restricted(self, members: Mapping[int, Sequence[int]]) -> tuple[dict[int, int], "Encoding"]:
+        """The new number of each of these blocks' wires, and their encoding alone.
+
+        Of a `choose` group only some wires need be given. They keep about its share of set bits.
+        """
+        place = {wire: new for new, wire in enumerate(chain.from_iterable(members.values()))}
+        groups, choose = [], []
+        for block, wires in members.items():
+            renumbered = tuple(place[wire] for wire in wires)
+            if block < len(self.groups):
+                groups.append(renumbered)
+            elif block < len(self.constraints):
+                group, weight = self.constraints[block]
+                if len(wires) < len(group):
+                    weight = min(max(round(weight * len(wires) / len(group)), 1), len(wires) - 1)
+                choose.append((renumbered, weight))
+        return place, shared_encoding(len(place), tuple(groups), tuple(choose))
+
+    def _key(self) -> tuple[int, Groups, Choices]:
+        return self.n_qubits, self.groups, self.choose
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Encoding) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
 
 
-@njit(cache=True, nogil=True)
-def moments(matrix: np.ndarray, owners: np.ndarray, shares: np.ndarray) -> tuple[float, float]:
-    """The mean and standard deviation of x·Qx for independent, uniform variables.
-
-    The variance is the sum of each variable's and each pair's own, as in an analysis of variance.
-    Terms are centred before they are squared, so that a large constant costs no digits.
-    """
-    n_wires, n_variables = len(matrix), owners.max() + 1
-    unit = np.abs(matrix).max()
-    if unit == 0:
-        return 0.0, 0.0
-    # pulls[i, v] is the mean coupling of wire i to variable v, and means[u, v] its mean over u.
-    pulls = np.zeros((n_wires, n_variables))
-    means = np.zeros((n_variables, n_variables))
-    # The share of a variable's states that set no wire: a half for a free bit.
-    unset = np.ones(n_variables)
-    fields, field_means = np.empty(n_wires), np.zeros(n_variables)
-    mean = 0.0
-    for i in range(n_wires):
-        for j in range(n_wires):
-            if owners[i] != owners[j]:
-                pulls[i, owners[j]] += shares[j] * matrix[i, j] / unit
-        for v in range(n_variables):
-            means[owners[i], v] += shares[i] * pulls[i, v]
-        fields[i] = matrix[i, i] / unit + 2 * pulls[i].sum()
-        field_means[owners[i]] += shares[i] * fields[i]
-        mean += shares[i] * (matrix[i, i] / unit + pulls[i].sum())
-        unset[owners[i]] -= shares[i]
-    unset = np.where(unset > 0.25, 0.5, 0.0)
-    variance = (unset * field_means**2).sum()
-    for u in range(n_variables):
-        variance += 2 * unset[u] * (unset * means[u] ** 2).sum()
-    for i in range(n_wires):
-        u = owners[i]
-        variance += shares[i] * (fields[i] - field_means[u]) ** 2
-        for v in range(n_variables):
-            variance += 4 * shares[i] * unset[v] * (pulls[i, v] - means[u, v]) ** 2
-        for j in range(n_wires):
-            v = owners[j]
-            if u != v:
-                centred = matrix[i, j] / unit - pulls[i, v] - pulls[j, u] + means[u, v]
-                variance += 2 * shares[i] * shares[j] * centred**2
-    # What rounding leaves of a constant cost is no spread.
-    return mean * unit, (math.sqrt(variance) * unit if variance > 1e-28 else 0.0)
+# Inner loops pose thousands of problems of a few shapes.
+shared_encoding = lru_cache(maxsize=256)(Encoding)

@@ -5,17 +5,20 @@ from typing import Any
 from sklearn.base import BaseEstimator
 
 from qnn.devices.kinds import portable
-from qnn.qaoa.sampler import Budget, Sampler
+from qnn.qaoa.sampler import NOISY_BUDGET, Budget, Sampler
 
 
 class QAOAEstimator(BaseEstimator):
     """A base for estimators that fit by sampling a series of small QAOA problems.
 
     Attributes:
-        max_qubits_, depth_, shots_: The qubit budget, layers and shots a circuit that applied.
+        max_qubits_: The qubit budget that applied.
+        depth_: The layers of each circuit.
+        shots_: The shots of each circuit.
         n_qubits_: The width of the widest circuit.
-        n_circuits_, n_shots_: The circuits sampled, and their shots in all.
-        valid_share_: The share of those shots that were one-hot. The rest were dropped.
+        n_circuits_: The circuits sampled.
+        n_shots_: Their shots in all.
+        valid_share_: The share of those shots that were valid. The rest were dropped.
     """
 
     device: Any
@@ -31,11 +34,12 @@ class QAOAEstimator(BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "device": portable(self.device)}
 
-    def _sampler(self, budget: Budget) -> Sampler:
+    def _sampler(self, budget: Budget, noisy_budget: Budget = NOISY_BUDGET) -> Sampler:
         return self._sampler_type(
             budget,
             self.device,
             self.random_state,
+            noisy_budget=noisy_budget,
             max_qubits=self.max_qubits,
             depth=self.depth,
             shots=self.shots,

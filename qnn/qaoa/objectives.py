@@ -1,19 +1,22 @@
 """What tuning minimises: the mean cost, or a measure of its low tail.
 
-An objective is built on the costs of a list of outcomes. Called with a distribution over them, it
+An objective is bound to the costs of a list of outcomes. Called with a distribution over them, it
 returns (value, observable, factor): its gradient is that of factor·⟨observable⟩.
 """
 
 import math
 from collections.abc import Callable
-from functools import partial
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from qnn import _checks
 
-NAMES = ("gibbs", "cvar", "mean")
+# Each objective's own tables, in bytes for each state: the weights; the order and its sums.
+_BYTES_EACH = {"gibbs": 8, "cvar": 32, "mean": 0}
+NAMES = tuple(_BYTES_EACH)
+# Keeps the exponential of a scaled cost, and its square, within a float.
+_LARGEST_EXPONENT = 300
 
 
 class Distribution(Protocol):
@@ -22,7 +25,6 @@ class Distribution(Protocol):
 
 
 Bound = Callable[[Distribution], tuple[float, np.ndarray, float]]
-Objective = Callable[[np.ndarray], Bound]
 
 
 def mean(costs: np.ndarray) -> Bound:
@@ -33,7 +35,7 @@ def mean(costs: np.ndarray) -> Bound:
 def gibbs(costs: np.ndarray, eta: float) -> Bound:
     """−ln⟨exp(−ηC)⟩ / η (Li et al., arXiv 1909.07621), for centred costs."""
     weights = costs * -eta
-    np.exp(weights.clip(-300, 300, out=weights), out=weights)
+    np.exp(weights.clip(-_LARGEST_EXPONENT, _LARGEST_EXPONENT, out=weights), out=weights)
 
     def bound(outcomes: Distribution) -> tuple[float, np.ndarray, float]:
         total = outcomes.expectation(weights)
@@ -55,12 +57,29 @@ def cvar(costs: np.ndarray, alpha: float) -> Bound:
     return bound
 
 
-def named(name: str, alpha: float = 0.1, eta: float = 4.0) -> Objective:
+class Objective(NamedTuple):
     """One of `NAMES`, for costs that have been centred and divided by `Problem.scale`."""
-    _checks.choice("objective", name, NAMES)
+
+    name: str
+    alpha: float = 0.1
+    eta: float = 4.0
+
+    @property
+    def bytes_each(self) -> int:
+        return _BYTES_EACH[self.name]
+
+    def bind(self, costs: np.ndarray) -> Bound:
+        if self.name == "mean":
+            return mean(costs)
+        return gibbs(costs, self.eta) if self.name == "gibbs" else cvar(costs, self.alpha)
+
+
+MEAN = Objective("mean")
+
+
+def checked(name: str, alpha: float, eta: float) -> Objective:
+    """The objective that a user asked for. Its name may still be "auto"."""
+    _checks.choice("objective", name, ("auto", *NAMES))
     if _checks.number("alpha", alpha, exclusive=True) > 1:
         raise ValueError(f"alpha is a share of the shots, at most 1; got {alpha!r}.")
-    _checks.number("eta", eta, exclusive=True)
-    if name == "mean":
-        return mean
-    return partial(gibbs, eta=eta) if name == "gibbs" else partial(cvar, alpha=alpha)
+    return Objective(name, alpha, _checks.number("eta", eta, exclusive=True))

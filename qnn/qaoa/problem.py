@@ -1,8 +1,9 @@
-"""A quadratic cost on variables that each take one of a few levels."""
+"""A cost on bits, with the constraints that a QAOA circuit keeps by construction."""
 
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
+from numbers import Integral
 from typing import Any
 
 import networkx as nx
@@ -11,25 +12,29 @@ import pennylane as qml
 from scipy import sparse
 
 from qnn import _checks
-from qnn.errors import TooLargeError
-from qnn.qaoa.encoding import Encoding, Groups, moments
+from qnn.qaoa import inputs
+from qnn.qaoa.circuit import hamiltonian
+from qnn.qaoa.encoding import Choices, Encoding, Groups, shared_encoding
+from qnn.qaoa.inputs import adjacency
+from qnn.qaoa.moments import moments
+from qnn.qaoa.polynomial import Polynomial, Terms
 
-MAX_QUBITS = 5000
-
-_encoding = lru_cache(maxsize=256)(Encoding)
+OneHot = Iterable[Iterable[Any]] | None
+Choose = int | Iterable[tuple[Iterable[Any], int]] | None
+# The default penalty is this much more than it has to be.
+_PENALTY_MARGIN = 1.05
 
 
 class Problem:
-    """Minimise C(x) = x·Qx + offset over bits x, where each one-hot group has one bit set.
+    """Minimise a polynomial C(x) over bits x, of which some groups have a fixed number set.
 
-    Build one with `from_qubo` or `from_graph`. Bit i is wire i. A *variable* is a one-hot group
-    or a bit outside every group, and its *level* is the place of the set bit, or the bit's value.
+    Build one with `from_qubo`, `from_graph`, `from_terms` or `from_hamiltonian`. Bit i is wire i. A
+    *variable* is a one-hot group or any other bit, and its *level* is the place of the set bit, or
+    the bit's value. A problem never changes, so nothing that was worked out from it goes stale.
 
     Attributes:
-        matrix: The symmetric Q, of shape (n_qubits, n_qubits).
-        offset: The constant term.
-        encoding: Which wires hold which variable.
-        nodes: A graph's nodes, one a variable; None for a QUBO.
+        polynomial: The cost.
+        encoding: The constraints, and which wires hold which variable.
 
     Example:
         >>> problem = qnn.Problem.from_qubo([[1, 0], [0, -2]])
@@ -37,41 +42,131 @@ class Problem:
         -2.0
     """
 
+    polynomial: Polynomial
+    encoding: Encoding
+    _nodes: tuple[Hashable, ...] | None
+    _labels: tuple[Hashable, ...] | None
+
     def __init__(
         self,
-        matrix: np.ndarray,
+        matrix: Any,
         groups: Groups = (),
         offset: float = 0.0,
         nodes: Sequence[Hashable] | None = None,
+        choose: Choices = (),
+        higher: Terms | None = None,
+        spin: bool = False,
+        labels: Sequence[Hashable] | None = None,
     ) -> None:
-        self.matrix = matrix
-        self.encoding = _encoding(len(matrix), groups)
-        self.offset = offset
-        self.nodes = nodes
+        if isinstance(matrix, tuple):
+            entries, rows, columns, width = matrix
+            matrix = sparse.csr_array((entries, (rows, columns)), shape=(width, width))
+        vars(self).update(
+            polynomial=Polynomial(matrix, offset, higher, spin),
+            encoding=shared_encoding(matrix.shape[0], groups, choose),
+            _nodes=None if nodes is None else tuple(nodes),
+            _labels=None if labels is None else tuple(labels),
+        )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(
+            f"A Problem does not change, so its {name} cannot be set. Build another, and assign "
+            "that to qaoa.problem."
+        )
 
     @classmethod
     def from_qubo(
-        cls, Q: Any, one_hot: Iterable[Iterable[int]] | None = None, offset: float = 0.0
+        cls, Q: Any, one_hot: OneHot = None, offset: float = 0.0, choose: Choose = None
     ) -> "Problem":
         """Minimise x·Qx + offset. An assignment is the array x of zeros and ones.
 
         Args:
             Q: A square matrix, dense or sparse: triangular, symmetric or neither.
-            one_hot: Disjoint groups of indices, of any sizes, each with exactly one bit set.
-                Bits in no group are free.
+            one_hot: Groups of indices, of any sizes, each with exactly one bit set.
             offset: A constant added to the cost.
+            choose: k, for exactly k of all bits; or a list of (indices, k). No two groups of either
+                kind may share a bit, and bits in no group are free.
+
+        Example:
+            >>> qnn.Problem.from_qubo(np.eye(16), choose=5).n_states
+            4368
         """
-        if not sparse.issparse(Q):
-            Q = np.asarray(Q)
-        if Q.ndim != 2 or Q.shape[0] != Q.shape[1] or not Q.shape[0]:
-            raise ValueError(f"Q must be a square matrix with at least one row; got {Q.shape}.")
-        if Q.dtype.kind not in "biufO":
-            raise ValueError(f"Q must hold real numbers; got {Q.dtype}.")
-        _check_width(Q.shape[0])
-        half = np.array(Q.toarray() if sparse.issparse(Q) else Q, dtype=float) / 2
-        _checks.finite("Q", half)
+        matrix = inputs.symmetric(Q)
         offset = _checks.number("offset", offset, -math.inf)
-        return cls(half + half.T, _groups(one_hot, len(half)), offset)
+        listed = inputs.list_constraints(one_hot, choose)
+        groups, choices = inputs.checked_constraints(*listed, matrix.shape[0])
+        return cls(matrix, groups, offset, choose=choices)
+
+    @classmethod
+    def from_terms(
+        cls,
+        terms: Mapping[tuple[int, ...], float],
+        spin: bool = False,
+        one_hot: OneHot = None,
+        choose: Choose = None,
+        n_bits: int | None = None,
+    ) -> "Problem":
+        """Minimise a sum of products of any degree. An assignment is the array x of bits.
+
+        Args:
+            terms: The weight of each product, by its indices. `()` is the constant.
+            spin: Whether these are products of the spins Zᵢ = 1 − 2xᵢ, and not of the bits.
+            one_hot: As for `from_qubo`.
+            choose: As for `from_qubo`.
+            n_bits: By default, one more than the highest index named.
+
+        Example:
+            >>> qnn.Problem.from_terms({(0, 1, 2): 1.5, (): 3}, spin=True).cost([1, 0, 0])
+            1.5
+        """
+        spin = _checks.choice("spin", spin, (False, True))
+        products, least = inputs.checked_terms(terms, spin)
+        listed = inputs.list_constraints(one_hot, choose)
+        if n_bits is None:
+            named = [bit + 1 for bit in inputs.named_bits(*listed) if isinstance(bit, Integral)]
+            if not (n_bits := int(max([least, *named]))):
+                raise ValueError(f"The cost must name at least one bit; got {terms!r}.")
+        inputs.check_width(_checks.integer("n_bits", n_bits, max(least, 1)), dense=False)
+        groups, choices = inputs.checked_constraints(*listed, n_bits)
+        return cls.from_polynomial(Polynomial.from_terms(n_bits, products, spin), groups, choices)
+
+    @classmethod
+    def from_hamiltonian(
+        cls, H: qml.operation.Operator, one_hot: OneHot = None, choose: Choose = None
+    ) -> "Problem":
+        """Minimise a diagonal operator, such as a cost Hamiltonian of `qml.qaoa`.
+
+        If the wires are 0 to n − 1, an assignment is the array of their bits. With any other labels
+        it is a dict from label to bit, and the circuit numbers them in the order of `labels`.
+
+        Args:
+            H: Products of Z, projectors and diagonal matrices, or any sum of them.
+            one_hot: As for `from_qubo`, with wire labels for indices.
+            choose: Likewise.
+
+        Example:
+            >>> cost, _ = qml.qaoa.maxcut(networkx.cycle_graph(4))
+            >>> qnn.Problem.from_hamiltonian(cost, choose=2).cost([0, 1, 0, 1])
+            -4.0
+        """
+        words = inputs.z_words(H)
+        listed = inputs.list_constraints(one_hot, choose)
+        labels = list(dict.fromkeys([*H.wires, *inputs.named_bits(*listed)]))
+        if all(isinstance(label, Integral) for label in labels):
+            labels.sort()
+        index = {label: place for place, label in enumerate(labels)}
+        groups, choices = (
+            [(group and tuple(index[label] for label in group), k) for group, k in each]
+            for each in listed
+        )
+        _checks.integer("The number of wires of H", len(labels))
+        inputs.check_width(len(labels), dense=False)
+        terms = {tuple(sorted(index[label] for label in word)): w for word, w in words.items()}
+        return cls.from_polynomial(
+            Polynomial.from_terms(len(labels), terms, spin=True),
+            *inputs.checked_constraints(groups, choices, len(labels)),
+            labels=None if labels == list(range(len(labels))) else labels,
+        )
 
     @classmethod
     def from_graph(
@@ -91,21 +186,44 @@ class Problem:
         weights = adjacency(G, weight)
         n_clusters = _checks.integer("n_clusters", n_clusters)
         _checks.choice("edges", edges, ("distance", "similarity"))
-        _check_width(len(G) * n_clusters)
-        couplings = weights.toarray()
-        offset = float(np.trace(couplings))
+        inputs.check_width(n_clusters, dense=True)
+        inputs.check_width(len(G) * n_clusters, dense=edges == "similarity")
         if edges == "similarity":
-            couplings, offset = modularity_couplings(couplings)
-        plain = cls.from_couplings(couplings, n_clusters)
-        return cls(plain.matrix, plain.encoding.groups, offset, list(G))
+            shares, _ = modularity_shares(weights)
+            degrees = shares.sum(axis=1)
+            excess = np.outer(degrees, degrees) - shares.toarray()
+            offset = float(excess.trace())
+            matrix = cls.from_couplings(2 * excess, n_clusters).polynomial.matrix
+        else:
+            offset = float(weights.trace())
+            halves = (weights - sparse.diags_array(weights.diagonal())) / 2
+            matrix = sparse.csr_array(sparse.kron(halves, sparse.eye_array(n_clusters), "csr"))
+        return cls(matrix, _runs(len(G) * n_clusters, n_clusters), offset, list(G))
 
     @classmethod
-    def from_arrays(cls, matrix: np.ndarray, n_levels: int | None = None) -> "Problem":
+    def from_polynomial(
+        cls,
+        cost: Polynomial,
+        groups: Groups = (),
+        choose: Choices = (),
+        labels: Sequence[Hashable] | None = None,
+    ) -> "Problem":
+        """Wrap a cost object, unchecked."""
+        return cls(cost.matrix, groups, cost.offset, None, choose, cost.higher, cost.spin, labels)
+
+    @classmethod
+    def from_arrays(
+        cls, matrix: np.ndarray, n_levels: int | None = None, choose: int | Choices = ()
+    ) -> "Problem":
         """Wrap a symmetric float matrix, unchecked and uncopied, for use in inner loops.
 
-        Each run of `n_levels` bits is a one-hot group. With None, every bit is free.
+        Each run of `n_levels` bits is a one-hot group. Or `choose` is k, for k of all bits, or a
+        tuple of (tuple of indices, k). With neither, every bit is free.
         """
-        return cls(matrix, _runs(len(matrix), n_levels) if n_levels else ())
+        width = len(matrix)
+        if not isinstance(choose, tuple):
+            choose = () if choose is None else ((_runs(width, width)[0], int(choose)),)
+        return cls(matrix, _runs(width, n_levels) if n_levels else (), choose=choose)
 
     @classmethod
     def from_couplings(
@@ -124,12 +242,38 @@ class Problem:
         return cls.from_arrays(matrix, n_levels)
 
     @property
+    def matrix(self) -> np.ndarray:
+        """The symmetric Q of a quadratic cost x·Qx + offset, as a dense, read-only array."""
+        if self.polynomial.higher:
+            raise ValueError("A cost with terms above degree 2 has no matrix; see hamiltonian().")
+        inputs.check_width(self.n_qubits, dense=True)
+        matrix = self.polynomial.matrix
+        matrix = matrix.view() if isinstance(matrix, np.ndarray) else matrix.toarray()
+        matrix.flags.writeable = False
+        return matrix
+
+    @property
+    def offset(self) -> float:
+        """The constant term."""
+        return self.polynomial.offset
+
+    @property
+    def nodes(self) -> list[Hashable] | None:
+        """A graph's nodes, one a variable; else None."""
+        return None if self._nodes is None else list(self._nodes)
+
+    @property
+    def labels(self) -> list[Hashable] | None:
+        """The operator's label of each wire, if those were not 0 to n − 1; else None."""
+        return None if self._labels is None else list(self._labels)
+
+    @property
     def n_qubits(self) -> int:
         return self.encoding.n_qubits
 
     @property
     def n_variables(self) -> int:
-        return len(self.encoding.sizes)
+        return self.encoding.n_variables
 
     @property
     def n_states(self) -> int:
@@ -137,32 +281,49 @@ class Problem:
         return self.encoding.n_states
 
     @cached_property
+    def moments_less_offset(self) -> tuple[float, float]:
+        """`moments` without the offset, which could swallow the mean's digits."""
+        return moments(self.polynomial, self.encoding)
+
+    @property
     def moments(self) -> tuple[float, float]:
-        """The cost's mean and standard deviation over valid assignments, in closed form."""
-        mean, deviation = moments(self.matrix, self.encoding.owners, self.encoding.shares)
+        """The cost's mean and standard deviation over valid assignments.
+
+        They are exact, but for a cost above degree 2 with over 2²⁰ states, where 2,048 fixed draws
+        estimate them.
+        """
+        mean, deviation = self.moments_less_offset
         return mean + self.offset, deviation
 
     @property
     def scale(self) -> float:
-        """The unit in which the cost has a standard deviation of √n_variables."""
-        return self.moments[1] / math.sqrt(self.n_variables) or 1.0
+        """The unit in which the cost has a variance of 1 for each free bit and one-hot group.
+
+        A group with k of n bits set counts as min(k, n − k) of those.
+        """
+        return self.moments_less_offset[1] / math.sqrt(self.encoding.n_decisions) or 1.0
+
+    @cached_property
+    def neighbours(self) -> sparse.csr_array:
+        """For each two blocks of the encoding that share a term, the total size of those terms."""
+        members = self.encoding.membership()
+        links = members @ self.polynomial.links() @ members.T
+        return sparse.csr_array(links - sparse.diags_array(links.diagonal())).sorted_indices()
 
     def cost(self, assignment: Any) -> float:
-        """The cost of a QUBO's bits, or of a graph's clusters (a dict, or in node order)."""
-        if self.nodes is None:
-            bits = _integers(assignment, self.n_qubits, 2, "bit")
-        else:
-            if isinstance(assignment, Mapping):
-                if missing := [node for node in self.nodes if node not in assignment]:
-                    raise ValueError(f"assignment gives no cluster for the node {missing[0]!r}.")
-                assignment = [assignment[node] for node in self.nodes]
-            levels = _integers(assignment, self.n_variables, self.encoding.sizes[0], "node")
-            bits = self.encoding.bits(levels)
-        return float(self.bit_costs(bits))
+        """The cost of bits, or of a graph's clusters: in order, or a dict by node or label."""
+        keys = self._nodes or self._labels or range(self.n_qubits)
+        unit, bound = ("node", self.encoding.sizes[0]) if self._nodes else ("bit", 2)
+        if isinstance(assignment, Mapping):
+            if missing := [key for key in keys if key not in assignment]:
+                raise ValueError(f"assignment gives no value for the {unit} {missing[0]!r}.")
+            assignment = [assignment[key] for key in keys]
+        values = _integers(assignment, len(keys), bound, unit)
+        return float(self.costs(values) if self._nodes else self.bit_costs(values))
 
     def bit_costs(self, bits: np.ndarray) -> np.ndarray:
-        """The cost of each row of `bits`, whether it is one-hot or not."""
-        return np.vecdot(bits @ self.matrix, bits) + self.offset
+        """The cost of each row of `bits`, whether it is valid or not."""
+        return self.polynomial.values(bits) + self.offset
 
     def costs(self, levels: np.ndarray) -> np.ndarray:
         """The cost of each row of `levels`, which has shape (m, n_variables)."""
@@ -170,108 +331,79 @@ class Problem:
 
     def assignment(self, bits: np.ndarray) -> Any:
         """Valid bits in the form that `cost` takes."""
-        if self.nodes is None:
-            return np.array(bits, dtype=int)
-        return dict(zip(self.nodes, self.encoding.levels(bits).tolist(), strict=True))
+        if self._nodes:
+            return dict(zip(self._nodes, self.encoding.levels(bits).tolist(), strict=True))
+        values = np.array(bits, dtype=int)
+        return dict(zip(self._labels, values.tolist(), strict=True)) if self._labels else values
 
     def ising(self) -> tuple[float, np.ndarray, np.ndarray]:
         """(c, h, J) with C = c + Σ hᵢZᵢ + Σ_{i<j} J_ij ZᵢZⱼ, for x = (1 − Z)/2. J is triangular."""
-        constant = self.offset + (self.matrix.sum() + np.trace(self.matrix)) / 4
-        return float(constant), -self.matrix.sum(axis=1) / 2, np.triu(self.matrix, 1) / 2
+        matrix = self.matrix
+        constant = self.offset + (matrix.sum() + np.trace(matrix)) / 4
+        return float(constant), -matrix.sum(axis=1) / 2, np.triu(matrix, 1) / 2
 
     def hamiltonian(self) -> qml.Hamiltonian:
         """The diagonal operator whose value on every bit string is its cost, constant included."""
-        constant, fields, couplings = self.ising()
-        pairs = np.argwhere(couplings).tolist()
-        with qml.QueuingManager.stop_recording():
-            # Zero fields stay, so that the operator has every wire, in order.
-            terms = [qml.Identity(0), *map(qml.Z, range(self.n_qubits))]
-            terms += [qml.Z(i) @ qml.Z(j) for i, j in pairs]
-            weights = [constant, *fields.tolist(), *couplings[couplings != 0].tolist()]
-            return qml.Hamiltonian(weights, terms)
+        # Zero fields stay, so that the operator has every wire, in order.
+        return hamiltonian(self.polynomial.z_terms())
 
     def penalised(self, penalty: float | None = None) -> "Problem":
-        """The same cost on free bits, plus penalty·(Σx − 1)² for each one-hot group.
+        """The same cost on free bits, plus penalty·(Σx − k)² for each group with k bits set.
 
         The default is just above what one bit can change the cost by, so the optimum is valid.
         """
         if penalty is None:
-            linear = self.matrix.diagonal()
-            pairs = 2 * (self.matrix - np.diag(linear))
-            rise, fall = linear + pairs.clip(min=0).sum(1), linear + pairs.clip(max=0).sum(1)
-            penalty = 1.05 * max(rise.max(), -fall.min()) or 1.0
-        matrix = self.matrix.copy()
-        for group in self.encoding.groups:
-            matrix[np.ix_(group, group)] += penalty * (1 - 2 * np.eye(len(group)))
-        offset = self.offset + penalty * len(self.encoding.groups)
-        return Problem(matrix, (), offset)
+            penalty = _PENALTY_MARGIN * self.polynomial.largest_flip() or 1.0
+        encoding, n_groups = self.encoding, len(self.encoding.constraints)
+        members, weights = encoding.membership()[:n_groups], encoding.weights[:n_groups]
+        squares = members.T @ members - sparse.diags_array(2 * weights @ members)
+        matrix = self.polynomial.matrix + penalty * sparse.csr_array(squares)
+        offset = self.offset + penalty * float(weights @ weights)
+        return Problem.from_polynomial(self.polynomial.with_matrix(matrix, offset))
 
     def get_params(self) -> dict[str, Any]:
-        """The plain data from which `Problem(**params)` rebuilds this problem."""
-        groups = self.encoding.groups
-        return {"matrix": self.matrix, "groups": groups, "offset": self.offset, "nodes": self.nodes}
+        """The plain data from which `Problem(**params)` rebuilds this problem.
+
+        A sparse matrix is the tuple (entries, rows, columns, width).
+        """
+        cost = self.polynomial
+        if isinstance(cost.matrix, np.ndarray):
+            matrix: Any = cost.matrix.copy()
+        else:
+            entries = cost.matrix.tocoo(copy=True)
+            matrix = (entries.data, entries.row, entries.col, self.n_qubits)
+        return {
+            "matrix": matrix,
+            "groups": self.encoding.groups,
+            "offset": cost.offset,
+            "nodes": self.nodes,
+            "choose": self.encoding.choose,
+            "higher": dict(cost.higher),
+            "spin": cost.spin,
+            "labels": self.labels,
+        }
 
     def __repr__(self) -> str:
         return f"<Problem: {self.n_variables} variables on {self.n_qubits} qubits>"
 
 
-def adjacency(G: nx.Graph, weight: str | None) -> sparse.csr_array:
-    """A graph's checked edge weights, in the order of its nodes. Parallel edges add up."""
-    if not isinstance(G, nx.Graph) or G.is_directed() or not len(G):
-        raise ValueError(
-            "G must be an undirected networkx graph with at least one node (see "
-            f"G.to_undirected() and networkx.from_numpy_array); got {G!s:.60}."
-        )
-    try:
-        matrix = nx.to_scipy_sparse_array(G, weight=weight, dtype=float)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"The edges' {weight!r} must be real numbers: {error}.") from None
-    _checks.finite(f"The edges' {weight!r}", matrix.data)
-    return matrix
-
-
-def modularity_couplings(weights: np.ndarray) -> tuple[np.ndarray, float]:
-    """(W, offset) with −modularity = offset + Σ_{i<j} W_ij·[lᵢ = lⱼ]."""
-    if weights.min() < 0 or not weights.any():
+def modularity_shares(weights: Any) -> tuple[sparse.csr_array, float]:
+    """Symmetric similarities as shares that add up to 1, and the sum that they were divided by."""
+    weights = sparse.csr_array(weights)
+    if weights.min() < 0 or not weights.max():
         raise ValueError(
             "Modularity needs similarities of at least 0, and one above 0; got weights from "
             f"{weights.min():g} to {weights.max():g}."
         )
     # A loop meets its node twice.
-    shares = weights + np.diag(weights.diagonal())
-    shares /= shares.sum()
-    degrees = shares.sum(axis=1)
-    excess = np.outer(degrees, degrees) - shares
-    return 2 * excess, float(np.trace(excess))
+    ends = (weights + sparse.diags_array(weights.diagonal())).tocsr()
+    volume = float(ends.sum())
+    return ends / volume, volume
 
 
 @cache
 def _runs(n_qubits: int, length: int) -> Groups:
     return tuple(map(tuple, np.arange(n_qubits).reshape(-1, length).tolist()))
-
-
-def _check_width(n_qubits: int) -> None:
-    if n_qubits > MAX_QUBITS:
-        raise TooLargeError(
-            f"The problem needs {n_qubits:,} qubits, and the limit is {MAX_QUBITS:,}. "
-            "QAOAClustering and QAOARegressor split large problems into small ones."
-        )
-
-
-def _groups(one_hot: Any, n_bits: int) -> Groups:
-    expected = f"one_hot must list disjoint, non-empty groups of indices from 0 to {n_bits - 1}"
-    try:
-        groups = () if one_hot is None else tuple(tuple(group) for group in one_hot)
-    except TypeError:
-        raise ValueError(f"{expected}, such as [[0, 1], [2, 3]]; got {one_hot!r}.") from None
-    groups = tuple(
-        tuple(_checks.integer("Each index in one_hot", index, 0) for index in group)
-        for group in groups
-    )
-    used = [index for group in groups for index in group]
-    if not all(groups) or len(set(used)) < len(used) or max(used, default=0) >= n_bits:
-        raise ValueError(f"{expected}; got {[list(group) for group in groups]!s:.200}.")
-    return groups
 
 
 def _integers(assignment: Any, length: int, bound: int, unit: str) -> np.ndarray:

@@ -1,9 +1,33 @@
-"""What `QAOA.solve` and `QAOA.evaluate` return."""
+"""What `QAOA.tune`, `QAOA.solve` and `QAOA.evaluate` return."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+
+from qnn import _bits
+from qnn.qaoa.problem import Problem
+from qnn.qaoa.tapes import Outcomes
+
+# Costs that differ by less than this share of the largest differ by rounding alone.
+_TIE = 1e-13
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The outcome of `QAOA.tune`.
+
+    Attributes:
+        angles: γ and β, of shape (depth, 2), in the cost's own units.
+        history: The objective at each optimiser step, in the cost's own units. On parts it is an
+            estimate for the whole.
+        tuned_on: "simulator" (the whole state), "closed form", "light cones", "parts" or "device".
+            None if no step was allowed.
+    """
+
+    angles: np.ndarray = field(repr=False)
+    history: list[float] = field(repr=False)
+    tuned_on: str | None
 
 
 @dataclass(frozen=True)
@@ -18,8 +42,9 @@ class Result:
         counts: How often each valid bit string was drawn, most frequent first. Wire 0 is leftmost.
         history: The objective at each optimiser step, in the cost's own units.
         shots: The shots of the final circuit.
-        valid_share: The share of them that were one-hot. The rest were dropped.
-        tuned_on: "simulator" or "device"; None if the start was sampled as it was.
+        valid_share: The share of them that were valid. The rest were dropped.
+        tuned_on: "simulator", "closed form", "light cones", "parts" or "device"; None if the start
+            was sampled as it was.
     """
 
     assignment: Any
@@ -55,6 +80,25 @@ class Evaluation:
     optimum: float
 
 
+def best_sample(problem: Problem, outcomes: Outcomes, shots: int, tuning: Tuning) -> Result:
+    """The result of a final circuit with these valid outcomes."""
+    costs, counts = problem.polynomial.values(outcomes.bits), outcomes.counts(shots)
+    order = np.lexsort((costs, -counts))
+    bits, costs, counts = outcomes.bits[order], costs[order], counts[order]
+    assignment = problem.assignment(bits[costs.argmin()])
+    return Result(
+        assignment=assignment,
+        cost=problem.cost(assignment),
+        most_frequent=problem.assignment(bits[0]),
+        angles=tuning.angles,
+        counts=dict(zip(_bits.to_strings(bits).tolist(), counts.tolist(), strict=True)),
+        history=tuning.history,
+        shots=shots,
+        valid_share=int(counts.sum()) / shots,
+        tuned_on=tuning.tuned_on,
+    )
+
+
 def compare(
     every_cost: np.ndarray,
     costs: np.ndarray,
@@ -64,7 +108,7 @@ def compare(
 ) -> Evaluation:
     """Judge valid outcomes, with these `costs` and `shares`, against every valid state's cost."""
     best, worst = float(every_cost.min()), float(every_cost.max())
-    rounding = 1e-13 * max(abs(best), abs(worst))
+    rounding = _TIE * max(abs(best), abs(worst))
     valid_share = float(shares.sum())
 
     def ratio(mean: float) -> float:

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,13 +11,13 @@ from joblib import Parallel, delayed
 
 from qnn import _checks
 from qnn.devices.executor import executor_for
-from qnn.qaoa import objectives
-from qnn.qaoa.angles import default_ramp, descend, growth, lbfgs
+from qnn.qaoa.angles import default_ramp, growth
 from qnn.qaoa.circuit import XY_MIXERS
-from qnn.qaoa.measurement import Circuits, is_noisy, require_room, require_survivors
+from qnn.qaoa.objectives import Objective
 from qnn.qaoa.problem import Problem
-from qnn.qaoa.simulation import Simulation
-from qnn.simulator import engine
+from qnn.qaoa.tapes import n_wires
+from qnn.qaoa.tasks import Draw, Instance, is_noisy, require_room, require_survivors
+from qnn.qaoa.tuning import DEFAULT_TOL, Tuner
 
 
 class Budget(NamedTuple):
@@ -60,7 +60,12 @@ class Sampler:
 
     Args:
         budget: What suits the built-in simulator. It shrinks for other devices.
-        max_qubits, depth, shots: The user's choices, which override the budget.
+        noisy_budget: What takes its place on a noisy device.
+        max_qubits: The user's choice, which overrides the budget, as do `depth` and `shots`.
+
+    Attributes:
+        noisy: Whether the device's gates err.
+        builtin: Whether this is the built-in simulator, for choosing defaults.
     """
 
     def __init__(
@@ -69,6 +74,7 @@ class Sampler:
         device: Any = None,
         seed: _checks.Seed = None,
         *,
+        noisy_budget: Budget = NOISY_BUDGET,
         max_qubits: int | None = None,
         depth: int | None = None,
         shots: int | None = None,
@@ -79,8 +85,10 @@ class Sampler:
         self.rng = self.executor.rng
         self.builtin = self.executor.builtin
         self.usage = Usage()
-        if is_noisy(self.executor):
-            budget = NOISY_BUDGET
+        self.noisy = is_noisy(self.executor)
+        self._compact = self.executor.hardware
+        if self.noisy:
+            budget = noisy_budget
         qubits = budget.qubits if self.builtin else min(budget.qubits, GENERAL_QUBITS)
         qubits = min(qubits, self.executor.max_wires or qubits)
         if shots is None and not getattr(device, "shots", None):
@@ -97,43 +105,39 @@ class Sampler:
         """For each problem, the levels of its valid shots, of shape (valid shots, n_variables).
 
         `angles` are scaled, so one schedule serves problems of any cost scale. On a device, all
-        the problems go as one batch.
+        the problems go as one batch. Noise may leave some with no valid shot, but not all.
         """
+        if not problems:
+            return []
         shots = shots or self.shots
         samples = self._draw(problems, angles, shots)
-        widest = max((problem.n_qubits for problem in problems), default=0)
+        require_survivors([len(levels) / shots for levels in samples], shots)
+        widest = max(n_wires(problem.encoding, self._compact) for problem in problems)
         self.usage.add(Usage(widest, len(samples), shots * len(samples), sum(map(len, samples))))
         return samples
 
     def _draw(
         self, problems: Sequence[Problem], angles: np.ndarray, shots: int
     ) -> list[np.ndarray]:
-        if self.builtin:
-            return [Simulation(p, self.mixer).sample(angles, shots, self.rng) for p in problems]
-        require_room(self.executor, max((p.n_qubits for p in problems), default=0))
-        circuits = [Circuits(problem, self.mixer, shots) for problem in problems]
-        results = self.executor.run_circuits([each.tape(angles) for each in circuits])
-        batch = [each.read(result) for each, result in zip(circuits, results, strict=True)]
-        require_survivors(batch, shots)
-        return [
-            problem.encoding.levels(outcomes.bits).repeat(outcomes.counts(shots), axis=0)
-            for problem, outcomes in zip(problems, batch, strict=True)
-        ]
+        tasks = [Draw(Instance(p, self.mixer, self._compact), angles, shots) for p in problems]
+        require_room(self.executor, max(tasks, key=attrgetter("n_wires")))
+        return self.executor.run(tasks)
 
     def tune(
         self, problem: Problem, start: np.ndarray | None = None, max_steps: int = 30
     ) -> np.ndarray:
-        """Scaled angles that favour the low tail of `problem`, found on the simulator.
+        """Scaled angles for `problem`, found on the simulator as `QAOA.tune` does by default.
 
-        A problem that does not fit there keeps `start`, which is a ramp unless given.
+        They begin at `start`, or grow from a ramp.
         """
-        stages = growth(self.depth) if start is None else [len(start)]
+        depths = growth(self.depth) if start is None else [len(start)]
         if start is None:
             start = default_ramp(problem, self.mixer, self.depth)
-        if not engine.fits(problem.encoding.sizes):
-            return start
-        function = Simulation(problem, self.mixer).function(objectives.named("gibbs"))
-        return descend(partial(lbfgs, function, max_steps, 1e-4), stages, start)[1]
+        instance, objective = Instance(problem, self.mixer), Objective("auto")
+        tuner = Tuner.on_simulator(
+            instance, objective, len(start), max_steps, DEFAULT_TOL, self.rng
+        )
+        return tuner.descend(start, depths, None)[1]
 
     def map(
         self, function: Callable[["Sampler", Any], Any], items: Sequence[Any], n_jobs: int | None

@@ -3,54 +3,96 @@
 Here, and wherever angles are called *scaled*, the cost is (C − its mean) / `Problem.scale`.
 """
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from typing import Any, Protocol
 
 import numpy as np
 
-from qnn.qaoa.angles import ValueAndGrad
 from qnn.qaoa.circuit import mixer_pairs
 from qnn.qaoa.encoding import Encoding
-from qnn.qaoa.objectives import Objective
+from qnn.qaoa.objectives import Bound, Objective
 from qnn.qaoa.problem import Problem
-from qnn.simulator import engine
+from qnn.simulator import engine, memory
+
+# No memory holds this many amplitudes, so their mixers need not be sized.
+MOST_STATES = 2**40
+
+
+def _pairs(blocks: tuple[Any, ...], mixer: str) -> list[tuple[tuple[int, int], ...]]:
+    return [mixer_pairs(getattr(block, "wires", block), mixer) for block in blocks]
 
 
 @lru_cache(maxsize=128)
-def _ansatz(sizes: tuple[int, ...], mixer: str) -> engine.Ansatz:
-    return engine.Ansatz(sizes, [mixer_pairs(size, mixer) for size in sizes])
+def ansatz(blocks: tuple[Any, ...], mixer: str) -> engine.Ansatz:
+    """The engine's form of the circuit, for the `blocks` of an `Encoding`."""
+    return engine.Ansatz(blocks, _pairs(blocks, mixer))
 
 
-def cost_table(encoding: Encoding, matrix: np.ndarray, constant: float) -> np.ndarray:
-    """x·matrix·x + constant for every valid state, in the order of `Encoding.unravel`."""
-    if not encoding.in_order:
-        matrix = np.pad(matrix, (0, 1))[np.ix_(encoding.wires, encoding.wires)]
-    return engine.cost_table(encoding.sizes, np.zeros(len(matrix)), matrix, constant)
+@lru_cache(maxsize=512)
+def state_bytes(encoding: Encoding, mixer: str, bytes_each: int) -> int:
+    """The memory of a simulation that holds `bytes_each` bytes for each valid state."""
+    if encoding.n_states > MOST_STATES:
+        return encoding.n_states * bytes_each
+    return engine.memory_needed(encoding.blocks, bytes_each, _pairs(encoding.blocks, mixer))
 
 
 class Simulation:
-    """Holds the scaled cost table, which is built once."""
+    """Holds the scaled cost table, which is built once, on first use."""
 
     def __init__(self, problem: Problem, mixer: str) -> None:
-        scale = problem.scale
-        constant = (problem.offset - problem.moments[0]) / scale
-        self.problem = problem
-        self.table = cost_table(problem.encoding, problem.matrix / scale, constant)
-        self._ansatz = _ansatz(problem.encoding.sizes, mixer)
+        self.problem, self.mixer = problem, mixer
+
+    @cached_property
+    def table(self) -> np.ndarray:
+        problem = self.problem
+        mean = problem.moments_less_offset[0]
+        return problem.polynomial.table(problem.encoding, problem.scale, mean)
 
     def state(self, angles: np.ndarray) -> engine.State:
-        return self._ansatz.run(self.table, angles)
+        table = self.table
+        return ansatz(self.problem.encoding.blocks, self.mixer).run(table, angles)
 
-    def sample(self, angles: np.ndarray, shots: int, rng: np.random.Generator) -> np.ndarray:
-        """Levels, of shape (shots, n_variables)."""
-        return self.problem.encoding.unravel(self.state(angles).sample(shots, rng))
+    def n_bytes(self, bytes_each: int) -> int:
+        return state_bytes(self.problem.encoding, self.mixer, bytes_each)
 
-    def function(self, objective: Objective) -> ValueAndGrad:
-        """From angles to the objective and its adjoint gradient."""
-        bound = objective(self.table)
 
-        def value_and_grad(angles: np.ndarray) -> tuple[float, np.ndarray]:
-            state = self.state(angles)
-            value, observable, factor = bound(state)
-            return value, factor * state.gradient(observable)
+class Loss(Protocol):
+    """One way to compute an objective exactly, at scaled angles.
 
-        return value_and_grad
+    Attributes:
+        name: What `Result.tuned_on` calls it.
+        work: About how many amplitudes a simulation would hold, if a layer took as long.
+    """
+
+    name: str
+    work: int
+
+    def n_bytes(self, gradient: bool) -> int: ...
+    def value(self, angles: np.ndarray) -> float: ...
+    def value_and_grad(self, angles: np.ndarray) -> tuple[float, np.ndarray]: ...
+
+
+class WholeState:
+    """Any objective, from every amplitude, with the adjoint gradient."""
+
+    name = "simulator"
+
+    def __init__(self, simulation: Simulation, objective: Objective) -> None:
+        self._simulation, self._objective = simulation, objective
+        self.work = simulation.problem.n_states
+
+    def n_bytes(self, gradient: bool) -> int:
+        bytes_each = memory.ADJOINT_BYTES if gradient else memory.ENERGY_BYTES
+        return self._simulation.n_bytes(bytes_each + self._objective.bytes_each)
+
+    @cached_property
+    def _bound(self) -> Bound:
+        return self._objective.bind(self._simulation.table)
+
+    def value(self, angles: np.ndarray) -> float:
+        return self._bound(self._simulation.state(angles))[0]
+
+    def value_and_grad(self, angles: np.ndarray) -> tuple[float, np.ndarray]:
+        state = self._simulation.state(angles)
+        value, observable, factor = self._bound(state)
+        return value, factor * state.gradient(observable)

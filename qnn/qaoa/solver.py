@@ -8,39 +8,40 @@ import numpy as np
 import pennylane as qml
 from autograd.tracer import isbox
 
-from qnn import _arrays, _bits, _checks
+from qnn import _arrays, _checks
+from qnn._configurable import Configurable
 from qnn._training import Callback, Step, progress_bar
-from qnn.devices.executor import executor_for, wire_labels
+from qnn.devices.executor import Executor, executor_for, wire_labels
 from qnn.devices.kinds import portable
 from qnn.devices.measured import measured
-from qnn.qaoa import objectives
+from qnn.qaoa import objectives, tasks
 from qnn.qaoa.angles import default_ramp, growth, interpolate
 from qnn.qaoa.circuit import XY_MIXERS, layered_circuit
-from qnn.qaoa.measurement import Circuits, Outcomes, is_noisy, require_room, require_survivors
+from qnn.qaoa.objectives import MEAN
 from qnn.qaoa.problem import Problem
-from qnn.qaoa.results import Evaluation, Result, compare
+from qnn.qaoa.results import Evaluation, Result, Tuning, best_sample, compare
 from qnn.qaoa.sampler import shots_for
-from qnn.qaoa.simulation import Simulation, cost_table
-from qnn.qaoa.tuning import DEFAULT_STEPS, Tuner, scattered
-from qnn.simulator import engine
+from qnn.qaoa.tapes import n_wires
+from qnn.qaoa.tuning import DEFAULT_STEPS, DEFAULT_TOL, Tuner, scattered
 
 IDEAL_DEPTH, NOISY_DEPTH = 10, 1
 
 
-class QAOA:
+class QAOA(Configurable):
     """Minimise a `Problem` by sampling |γ, β⟩ = Πₗ exp(−iβₗB)·exp(−iγₗC)·|start⟩.
 
-    One-hot groups start in W states and mix under `qml.qaoa.xy_mixer`, so that every state is
-    valid (Wang et al., arXiv 1904.09314). Free bits start in |+⟩ and mix under `x_mixer`
-    (Farhi et al., arXiv 1411.4028). Angles have shape (depth, 2), γ then β, in the cost's own
-    units. These starts are the mixers' top states, so good γ and β have opposite signs.
+    Groups start in Dicke states (W states, if one-hot) and mix under `qml.qaoa.xy_mixer`, so that
+    every state is valid (Wang et al., arXiv 1904.09314). Free bits start in |+⟩ and mix under
+    `x_mixer` (Farhi et al., arXiv 1411.4028). Angles have shape (depth, 2), γ then β, in the cost's
+    own units. These starts are at the top of the mixers' spectra, so good γ and β have opposite
+    signs. Assigning to an argument, as in `qaoa.device = dev`, applies it and keeps `angles_`.
 
     Args:
         problem: What to minimise.
         depth: The number of layers. By default 10, or 1 on a noisy device.
         mixer: "complete" (also "xy") or "ring": the graph of each group's XY mixer. "x" frees
             every bit and adds the penalty instead. "auto" is "x" given a penalty, else "complete".
-        penalty: The weight of (Σx − 1)² for each group, under "x". The default makes the optimum
+        penalty: The weight of (Σx − k)² for each group, under "x". The default makes the optimum
             valid.
         device: None, a PennyLane device or its name, a Qiskit backend, or "ibm:NAME".
         shots: Shots a circuit. With None, energies are exact where the device allows, and `solve`
@@ -48,7 +49,7 @@ class QAOA:
         seed: Makes samples and restarts repeat.
 
     Attributes:
-        angles_: The angles of the last `solve`, or of its last finished step if it was cut short.
+        angles_: The angles last tuned, or those of the last finished step if that was cut short.
 
     Example:
         >>> problem = qnn.Problem.from_graph(networkx.cycle_graph(5), n_clusters=3)
@@ -68,8 +69,8 @@ class QAOA:
     ) -> None:
         if not isinstance(problem, Problem):
             raise ValueError(
-                "problem must come from qnn.Problem.from_qubo or from_graph; "
-                f"got {type(problem).__name__}."
+                "problem must come from qnn.Problem.from_qubo, from_graph, from_terms or "
+                f"from_hamiltonian; got {type(problem).__name__}."
             )
         _checks.choice("mixer", mixer, ("auto", "xy", *XY_MIXERS, "x"))
         if penalty is not None:
@@ -78,42 +79,45 @@ class QAOA:
                 raise ValueError(
                     f"A penalty goes with mixer='x'; got mixer={mixer!r}, which needs none."
                 )
-        self.problem, self.mixer, self.penalty = problem, mixer, penalty
-        self.device, self.seed = device, seed
-        self.shots = None if shots is None else _checks.integer("shots", shots)
+        constrained = bool(problem.encoding.constraints)
+        if mixer not in ("auto", "x") and not constrained:
+            raise ValueError(
+                f"mixer={mixer!r} moves set bits within a group, and the problem has none. Give it "
+                "choose= to fix how many bits are set, or one_hot=; or leave mixer out."
+            )
         self.angles_: np.ndarray | None = None
+        self._own_shots = None if shots is None else _checks.integer("shots", shots)
         self._depth = None if depth is None else _checks.integer("depth", depth)
         self._executor = executor_for(device, seed)
-        self._xy = "ring" if mixer == "ring" else "complete"
+        penalised = constrained and (mixer == "x" or penalty is not None)
         # What the circuit encodes.
-        self._encoded = problem
-        if problem.encoding.groups and (mixer == "x" or penalty is not None):
-            self._encoded = problem.penalised(penalty)
-
-    def get_params(self, deep: bool = False) -> dict[str, Any]:
-        """The constructor's arguments."""
-        names = ("problem", "mixer", "penalty", "device", "shots", "seed")
-        return {"depth": self._depth} | {name: getattr(self, name) for name in names}
-
-    def set_params(self, **params: Any) -> "QAOA":
-        """Change arguments, such as `device`, and keep `angles_`."""
-        self.__dict__ = vars(type(self)(**self.get_params() | params)) | {"angles_": self.angles_}
-        return self
+        self._encoded = problem.penalised(penalty) if penalised else problem
+        xy_mixer = "ring" if mixer == "ring" else "complete"
+        self._instance = tasks.Instance(self._encoded, xy_mixer, self._executor.hardware)
+        self._arguments = {"problem": problem, "depth": self._depth, "mixer": mixer}
+        self._arguments |= {"penalty": penalty, "device": device, "shots": shots, "seed": seed}
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {k: v for k, v in vars(self).items() if k not in ("qnode", "_simulation")}
-        return state | {"device": portable(self.device)}
+        state = {name: value for name, value in vars(self).items() if name != "qnode"}
+        return state | {"_arguments": self._arguments | {"device": portable(self.device)}}
 
     @property
     def depth(self) -> int:
         """The number of layers that `solve` tunes."""
-        return self._depth or (NOISY_DEPTH if is_noisy(self._executor) else IDEAL_DEPTH)
+        return self._depth or (NOISY_DEPTH if tasks.is_noisy(self._executor) else IDEAL_DEPTH)
 
     @cached_property
     def qnode(self) -> qml.QNode:
         """The circuit, from angles to the mean of the cost Hamiltonian (with any penalty)."""
-        device = self._executor.open(self.problem.n_qubits)
-        circuit = layered_circuit(self._encoded, self._xy, wire_labels(device))
+        encoded, instance = self._encoded, self._instance
+        device = self._executor.open(n_wires(encoded.encoding, instance.compact))
+        labels = wire_labels(device)
+        if instance.compact:
+            circuit = instance.tapes.quantum_function(labels)
+        else:
+            circuit = layered_circuit(
+                encoded.hamiltonian(), encoded.encoding, instance.mixer, labels
+            )
 
         def qaoa(angles: Any) -> Any:
             self._check_shape(qml.math.shape(angles))
@@ -123,20 +127,19 @@ class QAOA:
 
     def ramp(self) -> np.ndarray:
         """The linear schedule that `solve` starts from."""
-        return default_ramp(self._encoded, self._xy, self.depth) / self._units
+        return default_ramp(self._encoded, self._instance.mixer, self.depth) / self._units
 
     def energy(self, angles: Any) -> Any:
         """The mean cost, with any penalty. Differentiable under autograd, torch and jax.
 
-        Under an XY mixer, shots that noise left not one-hot are dropped first. With shots or
-        noise there are first derivatives only.
+        Past the size of a whole state, the built-in simulator is still exact at depth 1 for a
+        quadratic cost on bits and one-hot variables, and wherever each term's light cone fits.
+        There, and with shots or noise, there are first derivatives only. Under an XY mixer, shots
+        that noise left invalid are dropped first.
         """
         angles = _arrays.floating(angles)
-        nested = isbox(angles) and isbox(angles._value)
         foreign = _arrays.interface(angles) in ("torch", "jax")
-        exact = not self._shots and not is_noisy(self._executor)
-        if exact and (nested or foreign or not self._executor.builtin):
-            require_room(self._executor, self.problem.n_qubits)
+        if self._differentiates_qnode(angles, foreign):
             _arrays.inspect(partial(_checks.finite, "angles"), angles)
             return self.qnode(angles)
         if not isbox(angles) and not foreign:
@@ -145,26 +148,28 @@ class QAOA:
         flat = angles.reshape(-1)
         return measured(self._measure, flat, flat[None], 1)[0]
 
+    def _differentiates_qnode(self, angles: Any, foreign: bool) -> bool:
+        """Whether to leave derivatives to PennyLane: for higher ones, or a device's own method."""
+        nested = isbox(angles) and isbox(angles._value)
+        if self._executor.builtin and not nested and not foreign:
+            return False
+        whole_state = tasks.Counts(self._instance, angles, None)
+        exact = not self._shots and not tasks.is_noisy(self._executor)
+        return exact and self._executor.fits(whole_state)
+
     def _measure(self, settings: np.ndarray, gradient: bool) -> np.ndarray:
         each = settings.reshape(len(settings), -1, 2)
         rows = [np.append(*self.value_and_grad(a)) if gradient else [self._value(a)] for a in each]
         return np.array(rows)[:, None]
 
     def _value(self, angles: Any) -> float:
-        scaled = self._scaled(angles)
-        if self._executor.builtin and not self._shots:
-            simulation = self._simulation
-            return self._own(simulation.state(scaled).expectation(simulation.table))
-        return self._own(self._circuits().values(self._executor, objectives.mean, [scaled])[0])
+        task = tasks.Value(self._instance, self._scaled(angles), self._shots, MEAN)
+        return self._own(_answer(self._executor, task))
 
     def value_and_grad(self, angles: Any) -> tuple[float, np.ndarray]:
-        """`energy` and its gradient: adjoint on the simulator, else one batch of shifts."""
-        scaled = self._scaled(angles)
-        if self._executor.builtin and not self._shots:
-            value, gradient = self._simulation.function(objectives.mean)(scaled)
-        else:
-            circuits = self._circuits()
-            value, gradient = circuits.value_and_grad(self._executor, objectives.mean, scaled)
+        """`energy` and its gradient: exact on the simulator, else from one batch of shifts."""
+        task = tasks.Gradient(self._instance, self._scaled(angles), self._shots, MEAN)
+        value, gradient = _answer(self._executor, task)
         return self._own(value), gradient * self._encoded.scale * self._units
 
     def distribution(self, angles: Any = None) -> tuple[np.ndarray, np.ndarray]:
@@ -173,37 +178,42 @@ class QAOA:
         In the penalty form the probabilities add up to the valid share. `angles` default to
         `angles_`.
         """
-        probabilities, problem = self._probabilities(angles), self.problem
-        return cost_table(problem.encoding, problem.matrix, problem.offset), probabilities
-
-    def _probabilities(self, angles: Any) -> np.ndarray:
-        engine.require_memory(self._encoded.encoding.sizes)
-        problem = self.problem
-        probabilities = self._simulation.state(self._scaled(angles)).probabilities()
-        if self._encoded is problem:
-            return probabilities
-        places = np.diag(2.0 ** np.arange(problem.n_qubits)[::-1])
-        return probabilities[cost_table(problem.encoding, places, 0.0).astype(int)]
+        task = tasks.Distribution(self._instance, self._scaled(angles), None, self.problem)
+        costs, probabilities = _answer(executor_for(), task)
+        return costs + self.problem.offset, probabilities
 
     def evaluate(self, angles: Any = None) -> Evaluation:
         """A diagnostic, which looks at every state's cost. `angles` default to `angles_`.
 
         It is exact on the simulator, and runs one circuit on any other device.
         """
-        # A large offset would round distinct costs into ties.
-        problem = Problem(self.problem.matrix, self.problem.encoding.groups)
-        if self._executor.builtin:
-            shares = self._probabilities(angles)
-            costs = every_cost = cost_table(problem.encoding, problem.matrix, 0.0)
-        else:
-            # A table that is too large is refused before a circuit is sent.
-            every_cost = cost_table(problem.encoding, problem.matrix, 0.0)
-            outcomes = self._valid_outcomes(self._scaled(angles), self._shots)
-            costs, shares = problem.bit_costs(outcomes.bits), outcomes.shares
+        problem = self.problem
+        task = tasks.Distribution(self._instance, self._scaled(angles), self._shots, problem)
+        # A circuit or a table that is too large is refused before anything is sent.
+        tasks.require_room(self._executor, task)
+        every_cost = problem.polynomial.table(problem.encoding)
+        ((costs, shares),) = self._executor.run([task])
         uniform = problem.n_states / self._encoded.n_states
-        return compare(every_cost, costs, shares, uniform, self.problem.offset)
+        return compare(every_cost, costs, shares, uniform, problem.offset)
 
-    def solve(
+    def solve(self, angles: Any = None, **options: Any) -> Result:
+        """Tune the angles, sample the circuit once, and return the cheapest valid sample.
+
+        Args:
+            angles: A warm start, as for `tune`.
+            **options: The other arguments of `tune`, such as `objective` and `restarts`.
+        """
+        shots = self._shots or shots_for(self._encoded.n_states)
+        final = tasks.Counts(self._instance, self._scaled(self.ramp()), shots)
+        # A device that is too small says so now, not after the tuning.
+        tasks.require_room(self._executor, final)
+        tuning = self.tune(angles, **options)
+        final.angles = tuning.angles * self._units
+        (outcomes,) = self._executor.run([final])
+        valid = tasks.valid_for(self.problem, outcomes, shots)
+        return best_sample(self.problem, valid, shots, tuning)
+
+    def tune(
         self,
         angles: Any = None,
         *,
@@ -213,28 +223,31 @@ class QAOA:
         restarts: int = 0,
         grow: bool = True,
         max_steps: int | None = None,
-        tol: float = 1e-4,
+        tol: float = DEFAULT_TOL,
         tune_on: str = "auto",
         gradient: str = "auto",
         callback: Callback | None = None,
         progress: bool = False,
         n_jobs: int | None = None,
-    ) -> Result:
-        """Tune the angles, sample the circuit once, and return the cheapest valid sample.
+    ) -> Tuning:
+        """Find good angles, for a problem of any size, and keep them in `angles_`.
+
+        On the simulator the objective weighs every valid state's cost. Past the memory, the mean
+        is exact by a closed form or light cones where `energy` is, and otherwise small parts of
+        the problem stand in for it.
 
         Args:
             angles: A warm start, interpolated if its depth differs. By default, `ramp()`.
-            objective: "mean", "gibbs" or "cvar". "auto" is "gibbs" on the simulator and "mean" on
-                a device, where the low tail is too noisy.
+            objective: "mean", "gibbs" or "cvar". "auto" is "gibbs" where the simulator holds
+                the whole state, and otherwise "mean".
             alpha: The share of cheapest shots that "cvar" averages.
             eta: The inverse temperature of "gibbs", in units of 1 / `problem.scale`.
             restarts: Further starts, scattered around the first. The least loss wins.
             grow: On the simulator and without `angles`, tune 2 layers first, then interpolate to
                 about twice as many, and so on.
-            max_steps: The most steps for each start and depth. 0 samples the start as it is.
+            max_steps: The most steps for each start and depth. 0 keeps the start as it is.
             tol: L-BFGS stops when a step gains less than this share of the scaled loss.
-            tune_on: "simulator" or "device". "auto" never spends a device's time on tuning: it
-                uses the simulator, or, if the problem does not fit there, samples the start.
+            tune_on: "simulator" or "device". "auto" never spends a device's time on tuning.
             gradient: "adjoint", on the simulator; "spsa" (the default there) or
                 "parameter-shift", which tune on the device with one batch a step.
             callback: Called with a `qnn.Step` after each step. Return True to stop tuning.
@@ -242,44 +255,29 @@ class QAOA:
             n_jobs: Processes for restarts on the simulator. The result does not depend on it.
         """
         gradient = self._gradient_method(tune_on, gradient)
-        on_device = gradient != "adjoint"
-        if _checks.choice("objective", objective, ("auto", *objectives.NAMES)) == "auto":
-            objective = "mean" if on_device else "gibbs"
+        goal = objectives.checked(objective, alpha, eta)
         steps = DEFAULT_STEPS[gradient] if max_steps is None else max_steps
-        tuner = Tuner(
-            self._encoded,
-            self._xy,
-            objectives.named(objective, alpha, eta),
-            gradient,
-            _checks.integer("max_steps", steps, 0),
-            _checks.number("tol", tol),
-            self._executor if on_device else None,
-            self._shots,
-        )
+        limits = _checks.integer("max_steps", steps, 0), _checks.number("tol", tol)
         restarts = _checks.integer("restarts", restarts, 0)
         start = self._scaled(self.ramp() if angles is None else angles, any_depth=True)
-        depth = self._depth or len(start)
-        best = interpolate(start, depth)
+        depth, rng = self._depth or len(start), self._executor.rng
+        start = interpolate(start, depth)
+        self.angles_ = start / self._units
+        if not steps:
+            return Tuning(self.angles_.copy(), [], None)
 
-        sizes, bytes_each = self._encoded.encoding.sizes, 72 if objective == "cvar" else 48
-        if not on_device and steps and (self._executor.builtin or tune_on == "simulator"):
-            engine.require_memory(sizes, bytes_each)
-        # A device that is too small says so now, not after the tuning.
-        require_room(self._executor, self.problem.n_qubits)
-        if self._executor.max_wires is not None:
-            self._executor.open(self.problem.n_qubits)
-        tuned = bool(steps) and (on_device or engine.fits(sizes, bytes_each))
+        if gradient == "adjoint":
+            tuner = Tuner.on_simulator(self._instance, goal, depth, *limits, rng)
+            depths = growth(depth) if grow and angles is None else [depth]
+        else:
+            on_device = self._executor, self._instance, goal, gradient, *limits, self._shots
+            tuner, depths = Tuner.on_device(*on_device), [depth]
         history: list[float] = []
-        self.angles_ = best / self._units
-        if tuned:
-            starts = [best, *scattered(best, restarts, self._executor.rng)]
-            depths = growth(depth) if grow and angles is None and not on_device else [depth]
-            with progress_bar(progress, "QAOA") as bar:
-                report = self._reporter(depth, history, bar.update, callback)
-                best = _padded(tuner.best(starts, depths, report, n_jobs), depth)
-            self.angles_ = best / self._units
-        place = "device" if on_device else "simulator"
-        return self._sample(best, history, place if tuned else None)
+        with progress_bar(progress, "QAOA") as bar:
+            report = self._reporter(depth, history, bar.update, callback)
+            best = tuner.best([start, *scattered(start, restarts, rng)], depths, report, n_jobs)
+        self.angles_ = _padded(best, depth) / self._units
+        return Tuning(self.angles_.copy(), history, tuner.place)
 
     def _gradient_method(self, tune_on: str, gradient: str) -> str:
         _checks.choice("tune_on", tune_on, ("auto", "simulator", "device"))
@@ -305,50 +303,9 @@ class QAOA:
 
         return report
 
-    def _sample(self, scaled: np.ndarray, history: list[float], tuned_on: str | None) -> Result:
-        shots = self._shots or shots_for(self._encoded.n_states)
-        outcomes = self._valid_outcomes(scaled, shots)
-        costs, counts = self.problem.bit_costs(outcomes.bits), outcomes.counts(shots)
-        order = np.lexsort((costs, -counts))
-        bits, costs, counts = outcomes.bits[order], costs[order], counts[order]
-        strings = _bits.to_strings(bits)
-        assignment = self.problem.assignment(bits[costs.argmin()])
-        return Result(
-            assignment=assignment,
-            cost=self.problem.cost(assignment),
-            most_frequent=self.problem.assignment(bits[0]),
-            angles=scaled / self._units,
-            counts=dict(zip(strings.tolist(), counts.tolist(), strict=True)),
-            history=history,
-            shots=shots,
-            valid_share=int(counts.sum()) / shots,
-            tuned_on=tuned_on,
-        )
-
-    def _valid_outcomes(self, scaled: np.ndarray, shots: int | None) -> Outcomes:
-        if self._executor.builtin and shots:
-            drawn = self._simulation.state(scaled).sample(shots, self._executor.rng)
-            indices, counts = np.unique(drawn, return_counts=True)
-            encoding = self._encoded.encoding
-            outcomes = Outcomes(encoding.bits(encoding.unravel(indices)), counts / shots)
-        else:
-            circuits = Circuits(self._encoded, self._xy, shots)
-            (outcomes,) = circuits.run(self._executor, [circuits.tape(scaled)])
-        valid = self.problem.encoding.valid(outcomes.bits)
-        outcomes = Outcomes(outcomes.bits[valid], outcomes.shares[valid])
-        require_survivors([outcomes], shots)
-        return outcomes
-
-    @cached_property
-    def _simulation(self) -> Simulation:
-        return Simulation(self._encoded, self._xy)
-
-    def _circuits(self) -> Circuits:
-        return Circuits(self._encoded, self._xy, self._shots)
-
     @property
     def _shots(self) -> int | None:
-        return self._executor.shots(self.shots)
+        return self._executor.shots(self._own_shots)
 
     @cached_property
     def _units(self) -> np.ndarray:
@@ -372,6 +329,11 @@ class QAOA:
                 f"angles must have shape ({depth or 'depth'}, 2), one row of gamma and beta for "
                 f"each layer; got {tuple(shape)}."
             )
+
+
+def _answer(executor: Executor, task: Any) -> Any:
+    tasks.require_room(executor, task)
+    return executor.run([task])[0]
 
 
 def _padded(angles: np.ndarray, depth: int) -> np.ndarray:

@@ -3,34 +3,125 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
 
-from qnn.devices.executor import Executor
+from qnn.devices.executor import Executor, executor_for
 from qnn.qaoa import angles as schedules
-from qnn.qaoa.angles import Optimiser, Report
-from qnn.qaoa.measurement import Circuits
+from qnn.qaoa.angles import Report
 from qnn.qaoa.objectives import Objective
-from qnn.qaoa.problem import Problem
-from qnn.qaoa.simulation import Simulation
+from qnn.qaoa.parts import parts
+from qnn.qaoa.tasks import Gradient, Instance, Value, require_room
 
 DEFAULT_STEPS = {"adjoint": 100, "parameter-shift": 30, "spsa": 100}
+DEFAULT_TOL = 1e-4
+# A shortcut to the mean that is as slow as this many amplitudes takes seconds a step.
+_MOST_WORK = 2**27
 Point = tuple[float, np.ndarray]
+
+
+class Part(NamedTuple):
+    """An instance whose loss counts `weight` times, at the tuned angles times `stretch`."""
+
+    instance: Instance
+    weight: float = 1.0
+    stretch: np.ndarray | float = 1.0
 
 
 @dataclass(frozen=True)
 class Tuner:
-    """One way to tune. `gradient` is "adjoint" on the simulator; the others use `executor`."""
+    """One way to tune: what is minimised, where it is measured, and by which optimiser.
 
-    problem: Problem
-    mixer: str
+    Attributes:
+        place: What `Result.tuned_on` calls it.
+        gradient: A key of `DEFAULT_STEPS`.
+    """
+
+    executor: Executor
+    parts: Sequence[Part]
+    place: str
     objective: Objective
     gradient: str
     max_steps: int
     tol: float
-    executor: Executor | None
-    shots: int | None
+    shots: int | None = None
+
+    @classmethod
+    def on_device(
+        cls,
+        executor: Executor,
+        instance: Instance,
+        objective: Objective,
+        gradient: str,
+        max_steps: int,
+        tol: float,
+        shots: int | None,
+    ) -> "Tuner":
+        """Tune by running circuits. "auto" is the mean, since the low tail is too noisy."""
+        if objective.name == "auto":
+            objective = objective._replace(name="mean")
+        require_room(executor, Value(instance, np.zeros((1, 2)), shots, objective))
+        return cls(executor, [Part(instance)], "device", objective, gradient, max_steps, tol, shots)
+
+    @classmethod
+    def on_simulator(
+        cls,
+        instance: Instance,
+        objective: Objective,
+        depth: int,
+        max_steps: int,
+        tol: float,
+        rng: np.random.Generator,
+    ) -> "Tuner":
+        """Tune on the whole problem if its objective can be had exactly, and else on parts.
+
+        "auto" is "gibbs" where the whole state fits, and beyond that the mean.
+        """
+        simulator = executor_for(None, rng)
+        for name in ("gibbs", "mean") if objective.name == "auto" else (objective.name,):
+            objective = objective._replace(name=name)
+            task = Gradient(instance, np.zeros((depth, 2)), None, objective)
+            place = task.loss.name
+            if simulator.fits(task) and (place == "simulator" or task.loss.work <= _MOST_WORK):
+                chosen = [Part(instance)]
+                break
+        else:
+            chosen, place = _smaller_parts(instance, rng), "parts"
+        return cls(simulator, chosen, place, objective, "adjoint", max_steps, tol)
+
+    def values(self, settings: Sequence[np.ndarray]) -> np.ndarray:
+        """The loss at each of several angles, from one batch."""
+        tasks = [
+            Value(part.instance, angles * part.stretch, self.shots, self.objective)
+            for angles in settings
+            for part in self.parts
+        ]
+        values = np.reshape(self.executor.run(tasks), (len(settings), -1))
+        return values @ [part.weight for part in self.parts]
+
+    def value_and_grad(self, angles: np.ndarray) -> Point:
+        tasks = [
+            Gradient(part.instance, angles * part.stretch, self.shots, self.objective)
+            for part in self.parts
+        ]
+        loss, total = 0.0, np.zeros(angles.shape)
+        for part, (value, gradient) in zip(self.parts, self.executor.run(tasks), strict=True):
+            loss += part.weight * value
+            total += part.weight * part.stretch * gradient
+        return loss, total
+
+    def descend(self, start: np.ndarray, depths: Sequence[int], report: Report | None) -> Point:
+        """Optimise at each depth in turn, from the schedule that the one before found."""
+        if self.gradient == "spsa":
+            estimate = partial(schedules.spsa, self.values, self.executor.rng)
+            optimiser = partial(schedules.adam, estimate, self.max_steps)
+        elif self.shots:
+            optimiser = partial(schedules.adam, self.value_and_grad, self.max_steps)
+        else:
+            optimiser = partial(schedules.lbfgs, self.value_and_grad, self.max_steps, self.tol)
+        return schedules.descend(optimiser, depths, start, report or (lambda loss, angles: False))
 
     def best(
         self,
@@ -49,11 +140,10 @@ class Tuner:
             return stopped
 
         # A device's queue and shot cap are one, so its work stays in this process.
-        if self.executor is None and len(starts) > 1 and effective_n_jobs(n_jobs) > 1:
+        if self.place != "device" and len(starts) > 1 and effective_n_jobs(n_jobs) > 1:
             runs = self._replayed(starts, depths, watch, n_jobs)
         else:
-            optimiser = self._optimiser()
-            runs = (schedules.descend(optimiser, depths, start, watch) for start in starts)
+            runs = (self.descend(start, depths, watch) for start in starts)
         for end in runs:
             ends.append(end)
             if stopped:
@@ -78,21 +168,19 @@ class Tuner:
             steps.append((loss, angles))
             return False
 
-        return steps, schedules.descend(self._optimiser(), depths, start, record)
+        return steps, self.descend(start, depths, record)
 
-    def _optimiser(self) -> Optimiser:
-        if self.executor is None:
-            exact = Simulation(self.problem, self.mixer).function(self.objective)
-            return partial(schedules.lbfgs, exact, self.max_steps, self.tol)
-        circuits = Circuits(self.problem, self.mixer, self.shots)
-        if self.gradient == "spsa":
-            values = partial(circuits.values, self.executor, self.objective)
-            estimate = partial(schedules.spsa, values, self.executor.rng)
-            return partial(schedules.adam, estimate, self.max_steps)
-        shifted = partial(circuits.value_and_grad, self.executor, self.objective)
-        if self.shots:
-            return partial(schedules.adam, shifted, self.max_steps)
-        return partial(schedules.lbfgs, shifted, self.max_steps, self.tol)
+
+def _smaller_parts(instance: Instance, rng: np.random.Generator) -> list[Part]:
+    """Parts whose weighted losses estimate the whole problem's, with β fitted to their mixers."""
+    whole, mixer = instance.problem, instance.mixer
+    problems, ramp = parts(whole, rng), schedules.default_ramp(whole, mixer, 1)
+    n_decisions = sum(problem.encoding.n_decisions for problem in problems)
+    weight = whole.encoding.n_decisions / n_decisions
+    return [
+        Part(Instance(problem, mixer), weight, schedules.default_ramp(problem, mixer, 1) / ramp)
+        for problem in problems
+    ]
 
 
 def scattered(start: np.ndarray, count: int, rng: np.random.Generator) -> list[np.ndarray]:

@@ -1,7 +1,6 @@
 import pickle
 
 import joblib
-import networkx as nx
 import numpy as np
 import pennylane as qml
 import pytest
@@ -91,14 +90,13 @@ def test_the_baselines_take_away_what_they_say():
 
 
 def test_under_a_fake_machines_noise_invalid_shots_are_dropped_and_the_optimum_is_found():
-    graph = nx.Graph([(0, 1)])
-    result = qnn.QAOA(qnn.Problem.from_graph(graph, 2), device="ibm:fake_manila", seed=0).solve()
+    problem = qnn.Problem.from_qubo(np.diag([2.0, 0, 1]), [[0, 1, 2]])
+    result = qnn.QAOA(problem, device="ibm:fake_manila", seed=0).solve()
     assert (result.cost, len(result.angles), result.tuned_on) == (0, 1, "simulator")
     assert 0.5 < result.valid_share < 1
 
     X = np.random.default_rng(0).uniform(size=(50, 2))
     model = qnn.QAOARegressor(levels=[0.25, 0.75], device=FakeManilaV2(), random_state=0)
     assert model.fit(X, X @ [0.25, 0.75]).coef_.tolist() == [0.25, 0.75]
-    assert (model.max_qubits_, model.depth_, model.n_qubits_) == (5, 1, 4)
-    assert 0.5 < model.valid_share_ < 1
+    assert (model.max_qubits_, model.depth_, model.n_qubits_, model.valid_share_) == (5, 1, 2, 1)
     assert isinstance(pickle.loads(pickle.dumps(model)).device, qnn.IBMDevice)

@@ -8,9 +8,9 @@ import networkx as nx
 import numpy as np
 import pennylane as qml
 import pytest
-import torch
 
 import qnn
+from tests.frameworks import torch
 
 ANGLES = np.array([[0.31, -0.52], [0.74, -0.23]])
 TRIANGLE = nx.Graph([(0, 1, {"weight": 8}), (1, 2, {"weight": 1}), (0, 2, {"weight": 2})])
@@ -107,8 +107,10 @@ def test_under_noise_the_gradient_is_that_of_the_mean_over_valid_shots():
     device = qml.noise.add_noise(qml.device("default.mixed"), model)
     qaoa = qnn.QAOA(random_problem(4, [[0, 1, 2]]), device=device)
     steps = 1e-5 * np.eye(4).reshape(4, 2, 2)
-    slopes = [(qaoa.energy(ANGLES + step) - qaoa.energy(ANGLES - step)) / 2e-5 for step in steps]
-    np.testing.assert_allclose(value_and_grad(qaoa.energy)[1:], slopes, atol=1e-7)
+    differences = [
+        (qaoa.energy(ANGLES + step) - qaoa.energy(ANGLES - step)) / 2e-5 for step in steps
+    ]
+    np.testing.assert_allclose(value_and_grad(qaoa.energy)[1:], differences, atol=1e-7)
     assert qaoa.evaluate(ANGLES).valid_share < 0.9
     assert qaoa.depth == 1
 
@@ -123,7 +125,7 @@ def test_energy_differentiates_under_torch(shots):
     np.testing.assert_allclose(found, expected, atol=0.05 if shots else 1e-10)
 
 
-def test_second_derivatives_are_right_or_refused():
+def test_second_derivatives_are_right_or_refused_under_autograd_jax_and_torch():
     qaoa, angles = qnn.QAOA(random_problem(3, [[0, 1]])), qml.numpy.array(ANGLES[:1])
     above, below = (qaoa.value_and_grad(angles + np.array([step, 0]))[1] for step in (1e-5, -1e-5))
     hessian = qml.jacobian(qml.grad(qaoa.energy))(angles)
@@ -145,15 +147,6 @@ def test_a_sampled_energy_compiles_and_maps_under_jax():
     for angles, value, gradient in zip(batch, values, gradients, strict=True):
         expected = qnn.QAOA(problem).value_and_grad(angles)
         np.testing.assert_allclose(np.append(value, gradient), np.append(*expected), atol=0.05)
-
-
-def test_a_problem_beyond_the_simulator_is_sampled_at_the_ramp(monkeypatch):
-    monkeypatch.setattr("qnn.simulator.engine.fits", lambda *args: False)
-    device = Recording()
-    qaoa = qnn.QAOA(qnn.Problem.from_graph(TRIANGLE, 2), 2, device=device)
-    result = qaoa.solve()
-    np.testing.assert_allclose(result.angles, qaoa.ramp())
-    assert (device.batches, result.tuned_on, result.history) == ([1], None, [])
 
 
 def test_a_slow_ramp_lowers_the_cost_with_no_optimiser():
@@ -342,7 +335,7 @@ def test_constant_costs(problem, device):
 
 
 def test_too_large_is_refused_before_any_work():
-    qaoa = qnn.QAOA(qnn.Problem.from_graph(nx.cycle_graph(70), 3))
+    qaoa = qnn.QAOA(qnn.Problem.from_graph(nx.complete_graph(70), 3))
     for call in (qaoa.solve, qaoa.energy, qaoa.evaluate):
         with pytest.raises(qnn.TooLargeError):
             call(ANGLES)
@@ -358,6 +351,8 @@ def test_too_large_is_refused_before_any_work():
         (lambda: qnn.QAOA(TEN_NODES, mixer="grover"), "mixer must be one of"),
         (lambda: qnn.QAOA(TEN_NODES, mixer="ring", penalty=2), "goes with mixer='x'"),
         (lambda: qnn.QAOA(TEN_NODES, penalty=-1), "penalty"),
+        (lambda: qnn.QAOA(random_problem(4), mixer="ring"), "choose="),
+        (lambda: qnn.QAOA(random_problem(4), mixer="xy"), "choose="),
         (lambda: qnn.QAOA(TEN_NODES, shots=0), "shots"),
         (lambda: qnn.QAOA(TEN_NODES, 3).energy(np.zeros((2, 3))), r"shape \(3, 2\)"),
         (lambda: qnn.QAOA(TEN_NODES, 1).energy([[np.nan, 0]]), "NaN"),
@@ -396,3 +391,33 @@ def test_an_offset_makes_no_other_state_optimal(device):
     found = qnn.QAOA(problem, device=device).evaluate(np.zeros((1, 2)))
     assert (found.p_optimum, found.uniform_p_optimum) == pytest.approx((1 / 8, 1 / 8))
     assert found.optimum == 1e15 - 2
+
+
+def test_assigning_to_an_argument_applies_it():
+    problem, device = qnn.Problem.from_graph(TRIANGLE, 2), Recording()
+    qaoa = qnn.QAOA(problem, 2, seed=0)
+    angles = qaoa.solve().angles
+    qaoa.qnode(angles)
+    qaoa.device = device
+    assert qaoa.qnode.device is device
+    assert (qaoa.solve().tuned_on, device.batches) == ("simulator", [1])
+    qaoa.device, qaoa.mixer = None, "x"
+    assert qaoa.evaluate(angles) == qnn.QAOA(problem, 2, "x").evaluate(angles)
+    qaoa.problem, qaoa.depth, qaoa.shots = TEN_NODES, 1, 50
+    qaoa.mixer = "auto"
+    result = qaoa.solve()
+    assert (len(result.assignment), len(result.angles), result.shots) == (10, 1, 50)
+    with pytest.raises(ValueError, match="mixer must be one of"):
+        qaoa.mixer = "grover"
+    assert qaoa.get_params()["mixer"] == "auto"
+
+
+def test_every_circuit_that_a_device_runs_comes_from_pennylanes_layers(monkeypatch):
+    problem = random_problem(5, [[0, 1, 2]])
+    expected = qnn.QAOA(problem).value_and_grad(ANGLES * (2, 3))
+    cost_layer, mixer_layer = qml.qaoa.cost_layer, qml.qaoa.mixer_layer
+    monkeypatch.setattr(qml.qaoa, "cost_layer", lambda gamma, H: cost_layer(2 * gamma, H))
+    monkeypatch.setattr(qml.qaoa, "mixer_layer", lambda beta, H: mixer_layer(3 * beta, H))
+    value, gradient = qnn.QAOA(problem, device="default.qubit").value_and_grad(ANGLES)
+    assert value == pytest.approx(expected[0], abs=1e-10)
+    np.testing.assert_allclose(gradient, expected[1] * (2, 3), atol=1e-10)

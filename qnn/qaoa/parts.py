@@ -1,0 +1,61 @@
+"""Small parts of a problem that is too large to simulate, on which to tune its angles.
+
+Good scaled angles depend little on a problem's size, so those of its parts carry over.
+"""
+
+from collections import defaultdict
+
+import numpy as np
+from scipy import sparse
+
+from qnn.qaoa.polynomial import Substitution
+from qnn.qaoa.problem import Problem
+
+N_PARTS = 4
+_MOST_STATES = 2**16
+# A `choose` group of few set bits has few states, but its mixer grows with its wires.
+_MOST_WIRES_A_GROUP = 24
+
+
+def parts(problem: Problem, rng: np.random.Generator) -> list[Problem]:
+    """Closely coupled sets of wires, grown from random ones. Every other bit is averaged out."""
+    links = problem.polynomial.links()
+    return [_averaged_outside(problem, _grown(problem, links, rng)) for _ in range(N_PARTS)]
+
+
+def _grown(
+    problem: Problem, links: sparse.csr_array, rng: np.random.Generator
+) -> dict[int, tuple[int, ...]]:
+    """The wires of each block in one part. Each new one is the most strongly tied to the rest."""
+    encoding, order = problem.encoding, rng.permutation(problem.n_qubits)
+    members: dict[int, tuple[int, ...]] = defaultdict(tuple)
+    ties = np.zeros(problem.n_qubits)
+    # A group with one valid state is a constant.
+    ties[(encoding.shares == 0) | (encoding.shares == 1)] = -np.inf
+    while ties.max() > -np.inf:
+        wire = int(order[ties[order].argmax()])
+        block = int(encoding.owners[wire])
+        whole = encoding.wires_of(block)
+        new = whole if block < len(encoding.groups) else (wire,)
+        if block < len(encoding.constraints) and not members[block] and new != whole:
+            # One wire of a group has no partner to mix with.
+            others = np.setdiff1d(whole, new)
+            new = (wire, int(others[links[[wire]].toarray()[0, others].argmax()]))
+        taken = {*members[block], *new}
+        # In the group's own order, which is the mixer's.
+        larger = members | {block: tuple(each for each in whole if each in taken)}
+        if encoding.restricted(larger)[1].n_states > _MOST_STATES and any(members.values()):
+            break
+        members = larger
+        ties += links[list(new)].sum(axis=0)
+        ties[list(whole if len(taken) >= _MOST_WIRES_A_GROUP else new)] = -np.inf
+    return {block: wires for block, wires in members.items() if wires}
+
+
+def _averaged_outside(problem: Problem, members: dict[int, tuple[int, ...]]) -> Problem:
+    place, encoding = problem.encoding.restricted(members)
+    inside = np.isin(np.arange(problem.n_qubits), list(place))
+    sources = np.array([place.get(wire, 0) for wire in range(problem.n_qubits)])
+    means = np.where(inside, 0.0, problem.encoding.shares)
+    cost = problem.polynomial.substituted(Substitution(sources, inside * 1.0, means, len(place)))
+    return Problem.from_polynomial(cost, encoding.groups, encoding.choose)
