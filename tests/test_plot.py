@@ -168,3 +168,10 @@ def test_regression_fit(ax):
     assert ax.collections[0].get_offsets().tolist() == [[1, 3], [2, 5]]
     with pytest.raises(ValueError, match=r"predicted must have shape \(2,\)"):
         plot.regression_fit([1, 2], [3], ax=ax)
+
+
+def test_confusion_matrix_has_actual_classes_in_rows():
+    ax = qnn.plot.confusion_matrix(["$a", "$a", "$a", "b"], ["$a", "b", "c", "b"])
+    assert [text.get_text() for text in ax.texts] == list("111010000")
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["$a", "b", "c"]
+    np.testing.assert_allclose(ax.images[0].get_array()[:2], [[1 / 3] * 3, [0, 1, 0]])

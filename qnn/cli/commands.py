@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 import warnings
 from collections.abc import Iterator
@@ -15,7 +16,11 @@ from qnn.cli import datasets, options
 from qnn.cli.options import COUNT, FILE
 from qnn.tables.wording import printable
 
-_DATA = f"DATA is a CSV file or a built-in name: {', '.join(datasets.NAMES)}."
+_DATA = (
+    "DATA is a file (CSV or other delimited text, Excel, Parquet, ARFF or JSON Lines, compressed "
+    f"or not), - for standard input, or a built-in name: {', '.join(datasets.NAMES)}."
+)
+_GRAPHS = " With --edges it may also be a GML, GraphML, Matrix Market, DIMACS or Gset file."
 _INTERRUPTED = 130
 
 
@@ -26,6 +31,9 @@ def _fail(message: str, status: int) -> Any:
 
 class _Group(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # A name that the console's character set lacks must not end a finished run.
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().parse_args(ctx, args or ["--help"])
         except click.UsageError as error:
@@ -68,10 +76,15 @@ def _rare_collections() -> Iterator[None]:
 
 def _run(command: str, given: dict[str, Any]) -> None:
     with _rare_collections(), warnings.catch_warnings():
-        job = import_module("qnn.cli.job").Job(given)
+        run = import_module("qnn.cli.invocation").Invocation(given)
         warnings.simplefilter("default", UserWarning)
-        warnings.showwarning = lambda message, *_, **__: job.notes.append(f"Warning: {message}")
-        import_module(f"qnn.cli.{command}").run(job)
+        # These are addressed to programmers, and the user of a command can do nothing about them.
+        for category in (DeprecationWarning, PendingDeprecationWarning, FutureWarning):
+            warnings.simplefilter("ignore", category)
+        warnings.filterwarnings("ignore", "(?is).*deprecat")
+        warnings.filterwarnings("ignore", module="openpyxl")  # It warns of styles that it skips.
+        warnings.showwarning = lambda message, *_, **__: run.notes.append(f"Warning: {message}")
+        getattr(import_module(f"qnn.cli.{command}"), command)(run)
 
 
 def _layers(ctx: click.Context, parameter: click.Parameter, text: str | None) -> Any:
@@ -95,7 +108,7 @@ def main(traceback: bool) -> None:
 @main.command(epilog=_DATA)
 @click.argument("data")
 @click.option("--target", metavar="COLUMN", help="The column of classes.")
-@options.test_size(0.25)
+@options.testing("0.25, or 0 with --folds")
 @click.option("--hidden", callback=_layers, metavar="WIDTHS", help="Such as 6, or 8,4, or none.")
 @click.option("--order", type=COUNT, help="The neurons' order; higher is steeper.")
 @click.option("--tries", callback=_tries, metavar="N", help="Tries for each neuron, or inf.")
@@ -114,7 +127,7 @@ def classify(**given: Any) -> None:
     _run("classify", given)
 
 
-@main.command(epilog=_DATA)
+@main.command(epilog=_DATA + _GRAPHS)
 @click.argument("data")
 @click.option("-k", "--clusters", "n_clusters", type=COUNT, default=2, show_default=True)
 @click.option(
@@ -138,7 +151,7 @@ def cluster(**given: Any) -> None:
 @main.command(epilog=_DATA)
 @click.argument("data")
 @click.option("--target", metavar="COLUMN", help="The column to predict.")
-@options.test_size(0.0)
+@options.testing("0")
 @click.option("--encoding", type=click.Choice(["one-hot", "binary"]), help="How weights are held.")
 @click.option("--intercept/--no-intercept", "fit_intercept", default=True, show_default=True)
 @click.option("--alpha", type=float, help="The ridge penalty.")
@@ -154,6 +167,7 @@ def regress(**given: Any) -> None:
 @main.command(epilog=_DATA)
 @click.argument("model", type=FILE)
 @click.argument("data")
+@options.columns("--numeric", "Take these columns' numbers as they stand, whatever their unit.")
 @options.common
 def predict(**given: Any) -> None:
     """Apply a saved model to new rows, matching columns by name."""

@@ -17,7 +17,7 @@ _GATES = {"or": int.__or__, "xor": int.__xor__}
 NAMES = (*_LOADERS, *_SHAPES, *_GATES)
 
 
-def builtin_text(name: str) -> str:
+def as_csv(name: str) -> str:
     if name in _GATES:
         return "x1,x2,y\n" + "".join(
             f"{a},{b},{_GATES[name](a, b)}\n" for a in (0, 1) for b in (0, 1)

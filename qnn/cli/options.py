@@ -20,20 +20,28 @@ def _together(*decorators: Decorator) -> Decorator:
     return decorate
 
 
-def _columns(flag: str, help: str) -> Decorator:
+def columns(flag: str, help: str) -> Decorator:
     return click.option(flag, multiple=True, metavar="COLUMNS", help=help)
 
 
-def test_size(default: float) -> Decorator:
-    share = click.FloatRange(0, 1, max_open=True)
-    text = "The share of rows held out for testing."
-    return click.option("--test-size", type=share, default=default, show_default=True, help=text)
+def testing(default_share: str) -> Decorator:
+    return _together(
+        click.option(
+            "--test-size",
+            type=click.FloatRange(0, 1, max_open=True),
+            help=f"The share of rows held out for testing.  [default: {default_share}]",
+        ),
+        click.option(
+            "--folds", type=click.IntRange(min=2), help="Cross-validate in this many parts."
+        ),
+    )
 
 
 training = _together(
-    _columns("--features", "Use only these, separated by commas."),
-    _columns("--exclude", "Leave these out."),
-    _columns("--categorical", "Read these as categories, exactly as written."),
+    columns("--features", "Use only these, separated by commas."),
+    columns("--exclude", "Leave these out."),
+    columns("--categorical", "Read these as categories, exactly as written."),
+    columns("--numeric", "Read these as numbers, and use them even if they order the rows."),
     click.option("--save", type=FILE, help="Write the model, with its feature preparation."),
     click.option(
         "--progress/--no-progress", default=None, help="Show a bar.  [default: on a terminal]"
@@ -44,7 +52,7 @@ qaoa = _together(
     click.option("--depth", type=COUNT, help="QAOA layers in each circuit."),
 )
 common = _together(
-    click.option("--output", type=FILE, help="Write the rows with their results, as CSV."),
+    click.option("--output", type=FILE, help="Write the rows with their results."),
     click.option("--plot", type=FILE, help="Write a picture: .png, .svg or .pdf."),
     click.option("--json", is_flag=True, help="Print one JSON object."),
     click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True),
@@ -55,6 +63,8 @@ common = _together(
     click.option("--mitigate-readout", is_flag=True, help="Correct IBM's readout errors."),
     click.option("--header/--no-header", default=None, help="Whether the first row holds names."),
     click.option("--skip", type=click.IntRange(min=0), default=0, help="Lines above the table."),
+    click.option("--skip-footer", type=click.IntRange(min=0), default=0, help="Lines below it."),
+    click.option("--sheet", metavar="NAME", help="A workbook's sheet.  [default: the first]"),
     click.option("--delimiter", metavar="CHAR", help="The separator: a character, tab or space."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
     click.option("--missing", multiple=True, metavar="WORD", help="One more word for no value."),

@@ -1,6 +1,7 @@
 """Plots of rows and nodes, coloured by what a model made of them."""
 
 import copy
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,10 +11,11 @@ from matplotlib.colors import to_rgb
 
 from qnn import _checks
 from qnn.plot.plane import Plane
-from qnn.plot.style import GREY, LITERAL, axes, dots, legend, look, short
+from qnn.plot.style import GREY, LITERAL, axes, dot_style, group_style, legend, short
 
 _MOST_POINTS = 20_000
 _MOST_NAMED_NODES = 60
+_MOST_COUNTED_CLASSES, _MOST_NAMED_CLASSES = 12, 30
 
 
 def _one_each(name: str, values: Any, length: int) -> np.ndarray:
@@ -32,7 +34,7 @@ def _scatter(ax: Axes, points: np.ndarray, labels: np.ndarray, groups: np.ndarra
     shown = _thinned(len(points))
     parts = [points[shown & (labels == group)] for group in groups]
     return [
-        ax.scatter(part[:, 0], part[:, 1], **look(i), **dots(len(points)), zorder=2)
+        ax.scatter(part[:, 0], part[:, 1], **group_style(i), **dot_style(len(points)), zorder=2)
         for i, part in enumerate(parts)
     ]
 
@@ -90,11 +92,39 @@ def decision_regions(
     grid = np.stack(np.meshgrid(*ticks.T), axis=-1).reshape(-1, 2)
     predicted = np.ravel(_exact_predictor(model)(plane.lift(grid)))
     classes, codes = np.unique(np.concatenate([predicted, y]), return_inverse=True)
-    tints = np.array([to_rgb(look(i)["color"]) for i in range(len(classes))]) * 0.25 + 0.75
+    tints = np.array([to_rgb(group_style(i)["color"]) for i in range(len(classes))]) * 0.25 + 0.75
     ax = axes(ax, *plane.names)
     image = tints[codes[: len(grid)].reshape(resolution, resolution)]
     ax.imshow(image, origin="lower", extent=(low[0], high[0], low[1], high[1]), aspect="auto")
     legend(ax, _scatter(ax, points, y, classes), list(classes), "class")
+    return ax
+
+
+def confusion_matrix(actual: Any, predicted: Any, *, ax: Axes | None = None) -> Axes:
+    """How many rows of each true class were given each class, shaded by their share of it.
+
+    Args:
+        actual: The true labels, of shape (rows,).
+        predicted: The model's labels, of the same shape.
+        ax: Where to draw; a new figure by default.
+    """
+    actual = _one_each("actual", actual, len(actual))
+    predicted = _one_each("predicted", predicted, len(actual))
+    classes, codes = np.unique(np.stack([actual, predicted]), return_inverse=True)
+    counts = np.zeros((len(classes), len(classes)), dtype=int)
+    np.add.at(counts, tuple(codes.reshape(2, -1)), 1)
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    ax = axes(ax, "predicted class", "actual class")
+    ax.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    named = range(0, len(classes), math.ceil(len(classes) / _MOST_NAMED_CLASSES))
+    names = [short(classes[i]) for i in named]
+    slanted = {"rotation": 45, "ha": "right"} if len(names) * max(map(len, names)) > 36 else {}
+    ax.set_xticks(named, names, **slanted, **LITERAL)
+    ax.set_yticks(named, names, **LITERAL)
+    if len(classes) <= _MOST_COUNTED_CLASSES:
+        for (row, column), number in np.ndenumerate(counts):
+            colour = "white" if shares[row, column] > 0.6 else "black" if number else GREY
+            ax.text(column, row, f"{number:,}", ha="center", va="center", color=colour)
     return ax
 
 
@@ -177,7 +207,7 @@ def regression_fit(actual: Any, predicted: Any, *, name: str = "", ax: Axes | No
     predicted = _one_each("predicted", predicted, len(actual))
     ax = axes(ax, f"actual {name}", f"predicted {name}")
     shown = _thinned(len(actual))
-    ax.scatter(actual[shown], predicted[shown], **look(0), **dots(len(actual)))
+    ax.scatter(actual[shown], predicted[shown], **group_style(0), **dot_style(len(actual)))
     middle = float(np.nanmean(actual))
     ax.axline((middle, middle), slope=1, color=GREY, ls="dashed", label="predicted = actual")
     ax.legend(loc="upper left")

@@ -30,12 +30,12 @@ def short(label: object) -> str:
     return text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"
 
 
-def look(group: int) -> dict[str, Any]:
+def group_style(group: int) -> dict[str, Any]:
     """The colour and marker of a group; no two of the first 72 are alike."""
     return {"color": COLOURS[group % len(COLOURS)], "marker": _MARKERS[group % len(_MARKERS)]}
 
 
-def dots(n_points: int) -> dict[str, Any]:
+def dot_style(n_points: int) -> dict[str, Any]:
     """Scatter settings that keep a plot legible, and its file small, at this many points."""
     if n_points > 2000:
         return {"s": 4, "linewidths": 0, "rasterized": True}

@@ -1,5 +1,6 @@
 """From a table's columns to the matrix that a model takes."""
 
+import re
 import unicodedata
 import warnings
 from numbers import Real
@@ -10,7 +11,10 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from qnn.tables.names import fold
+from qnn.tables import columns
+from qnn.tables.numeric import Spelling
+from qnn.tables.table import Dialect, Table
+from qnn.tables.wording import fold
 
 _MISSING = ""
 
@@ -31,7 +35,8 @@ class Preparation(TransformerMixin, BaseEstimator):
 
     Attributes:
         columns_: For each numeric column its `fill`, `mean` and `scale`, and for each other
-            its `levels` and their `shares`.
+            its `levels` and their `shares`. A command adds each column's `spelling` in its file:
+            decimal mark, unit and words for no value. New rows are then read the same way.
 
     Example:
         >>> table = pd.DataFrame({"mass": [1.0, None, 3.0], "sex": ["f", "m", "f"]})
@@ -93,18 +98,24 @@ class Preparation(TransformerMixin, BaseEstimator):
                 )
             X = pd.DataFrame(rows, columns=names)
         exact, folded = [str(name) for name in X.columns], [fold(name) for name in X.columns]
-        columns = []
+        matched = []
         for name in names:
             key, keys = (name, exact) if name in exact else (fold(name), folded)
             if keys.count(key) != 1:
                 raise ValueError(f"X must have one column named {name!r}; it has {exact}.")
-            columns.append(X.iloc[:, keys.index(key)].rename(name))
-        return columns
+            matched.append(X.iloc[:, keys.index(key)].rename(name))
+        return matched
 
     @staticmethod
     def _numbers(column: pd.Series, rule: dict[str, Any]) -> np.ndarray:
+        trained = Spelling(**rule.get("spelling", {}))
+        if "spelling" in rule and pd.api.types.infer_dtype(column) == "string":
+            table = Table(column.to_frame().reset_index(drop=True), Dialect(), [])
+            column = pd.Series(columns.numbers(table, table.names[0], trained))
         try:
-            values = column.to_numpy(float, na_value=np.nan)
+            values = columns.without_missing(
+                column.to_numpy(float, na_value=np.nan), trained.missing
+            )
         except (TypeError, ValueError) as error:
             raise ValueError(f"Column {column.name!r} must hold numbers: {error}.") from None
         return (np.where(np.isnan(values), rule["fill"], values) - rule["mean"]) / rule["scale"]
@@ -112,9 +123,11 @@ class Preparation(TransformerMixin, BaseEstimator):
     def _indicators(self, column: pd.Series, rule: dict[str, Any]) -> np.ndarray:
         levels = rule["levels"]
         codes, spellings = _spell(column)
-        places = {fold(level): i for i, level in enumerate(levels)}
+        missing = Spelling(**rule.get("spelling", {})).missing
+        spellings = [_MISSING if s.lower() in missing else s for s in spellings]
+        places = {_loosely(level): i for i, level in enumerate(levels)}
         places |= {level: i for i, level in enumerate(levels)}
-        found = np.array([places.get(s, places.get(fold(s), -1)) for s in spellings], dtype=int)
+        found = np.array([places.get(s, places.get(_loosely(s), -1)) for s in spellings], dtype=int)
         unseen = [s for s, place in zip(spellings, found, strict=True) if place < 0 and s]
         if unseen:
             warnings.warn(
@@ -124,6 +137,11 @@ class Preparation(TransformerMixin, BaseEstimator):
             )
         patterns = np.vstack([np.eye(len(levels)), rule["shares"]])
         return patterns[found[codes], int(self.drop_first) :]
+
+
+def _loosely(value: str) -> str:
+    """A value in any letter case, and 02134 or 7.0 as a program that saw numbers would have it."""
+    return re.sub(r"^0*(\d+)(\.0+)?$", r"\1", fold(value))
 
 
 def _spell(column: pd.Series) -> tuple[np.ndarray, list[str]]:

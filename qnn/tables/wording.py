@@ -1,7 +1,13 @@
-"""Pieces of the messages that commands print."""
+"""Comparing names, and pieces of the messages that commands print."""
 
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
+
+
+def fold(name: object) -> str:
+    """`name` without its letter case, letter width and spacing."""
+    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
 
 
 def count(number: int, noun: str) -> str:

@@ -70,7 +70,7 @@ def test_rows_stay_aligned_through_missing_cells(qnn_, pets):
     rows = pd.read_csv("o.csv")
     assert (rows["id"].tolist(), rows["prediction"].tolist()) == (list(range(1, 61)), kinds)
     table.iloc[::-1, ::-1].rename(columns=str.upper).to_csv("new.csv", sep="\t", index=False)
-    again = pd.read_csv(io.StringIO(qnn_("predict m.qnn new.csv --plot p.png")))
+    again = pd.read_csv(io.StringIO(qnn_("predict m.qnn new.csv --plot p.png")), sep="\t")
     np.testing.assert_allclose(again["P(dog)"][::-1], rows["P(dog)"])
     np.testing.assert_allclose(qnn.load("m.qnn").predict_proba(table)[:, 1], rows["P(dog)"])
     table.drop(columns="mass").to_csv("new.csv", index=False)
@@ -129,3 +129,25 @@ def test_killed_run_resumes_to_the_same_model(qnn_, pets):
     unbroken = qnn_.json(line)
     assert len(qnn.load("c.qnn")[-1].loss_curve_) < len(unbroken["losses"])
     assert qnn_.json(f"{line} --checkpoint c.qnn")["losses"] == unbroken["losses"]
+
+
+def test_scores_of_each_class_and_of_the_majority(qnn_):
+    found = qnn_.json("classify cancer --epochs 1 --output o.csv --plot p.svg")
+    rows = pd.read_csv("o.csv").query("split == 'test'")
+    right = rows["diagnosis"] == rows["prediction"]
+    assert found["precision"] == pytest.approx(right.groupby(rows["prediction"]).mean().to_dict())
+    assert found["recall"] == pytest.approx(right.groupby(rows["diagnosis"]).mean().to_dict())
+    assert found["majority_class"] == "benign"
+    assert found["majority_accuracy"] == (rows["diagnosis"] == "benign").mean()
+    assert "predicted class" in Path("p.svg").read_text()
+
+
+def test_folds_test_each_row_on_a_model_that_never_saw_it(qnn_, monkeypatch):
+    seen, fit = [], qnn.RUSClassifier.fit
+    monkeypatch.setattr(
+        qnn.RUSClassifier, "fit", lambda model, X, y: seen.append(list(y)) or fit(model, X, y)
+    )
+    found = qnn_.json("classify iris --folds 5")
+    assert (found["train_rows"], found["test_accuracy"]) == (150, None)
+    assert [(len(y), y.count("setosa")) for y in seen] == [(150, 50)] + [(120, 40)] * 5
+    assert 0.9 < found["cv_accuracy"] == pytest.approx(np.mean(found["fold_accuracies"]))

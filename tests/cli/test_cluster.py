@@ -126,3 +126,16 @@ def test_points_in_columns_named_like_edges(qnn_):
 
 def test_more_clusters_than_rows(qnn_):
     assert "more clusters than points" in qnn_.error("cluster xor -k 5")
+
+
+@pytest.mark.parametrize("name", ["g.gml", "g.col", "gset"])
+def test_graph_formats(qnn_, name):
+    lines = [f"{u} {v} {weight}" for u, v, weight in TRIANGLES.edges(data="weight")]
+    texts = {
+        "g.gml": nx.generate_gml(TRIANGLES),
+        "g.col": ["p edge 6 7", *(f"e {line}" for line in lines)],
+        "gset": ["6 7", *lines],
+    }
+    Path(name).write_text("\n".join(texts[name]))
+    assert "--edges distance or --edges similarity" in qnn_.error(f"cluster {name}")
+    assert qnn_.json(f"cluster {name} --edges similarity")["labels"] == [0, 0, 0, 1, 1, 1]

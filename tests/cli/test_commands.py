@@ -1,11 +1,16 @@
 """What all commands share: start-up, errors, the files they write, and IBM's options."""
 
+import errno
 import os
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
+
+from qnn.cli import main
 
 
 def test_help_imports_nothing_heavy():
@@ -14,7 +19,7 @@ def test_help_imports_nothing_heavy():
     assert "--target" in run.stdout
     imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
     assert "click" in imported
-    assert not imported & {"numpy", "duckdb", "pandas", "pennylane", "matplotlib"}
+    assert not imported & {"numpy", "pyarrow", "pandas", "pennylane", "matplotlib"}
 
 
 @pytest.mark.parametrize(
@@ -35,6 +40,10 @@ def test_help_imports_nothing_heavy():
         ("classify iris --device abacus", "Unknown device 'abacus'"),
         ("classify iris --dry-run", "needs --device ibm:NAME"),
         ("classify iris --plot p.txt", ".png"),
+        ("classify iris --output o.arff", "does not write the .arff format"),
+        ("classify iris --sheet 2", "--sheet is for Excel"),
+        ("classify xor --folds 5", "--folds 5 needs as many"),
+        ("classify or --folds 2", "2 classes that each have"),
         ("classify iris --save absent/m.qnn", "does not exist"),
         ("classify iris --save a --output a", "would overwrite --output"),
         ("cluster iris --metric nearness", "nearness"),
@@ -79,3 +88,52 @@ def test_a_folder_that_cannot_be_written_is_named_before_training(qnn_, monkeypa
     monkeypatch.setattr("os.access", lambda path, mode, **_: mode != os.W_OK)
     monkeypatch.setattr("qnn.RUSClassifier.fit", lambda *_: pytest.fail("trained"))
     assert "may not write" in qnn_.error("classify iris --save model.qnn")
+
+
+@pytest.mark.parametrize("line", ["classify xor --epochs 2", "regress xor", "cluster xor"])
+def test_commands_say_what_they_used_and_where_they_ran(qnn_, line):
+    for command in (f"{line} --save m.qnn", "predict m.qnn xor --output o.csv"):
+        assert "Features: 'x1', 'x2'." in qnn_(command)
+        assert qnn_.json(command)["features"] == ["x1", "x2"]
+    assert "Ran on the built-in simulator" in qnn_(line)
+
+
+def test_a_named_device_is_reported(qnn_):
+    line = "classify or --epochs 1 --hidden none --device default.qubit"
+    assert "Ran the circuits on default.qubit." in qnn_(line)
+    assert qnn_.json(line)["device"] == "default.qubit"
+
+
+@pytest.mark.parametrize("charset", ["cp932", "cp1252", "ascii"])
+def test_standard_input_and_a_console_that_lacks_a_letter(qnn_, charset):
+    def run(line):
+        rows = "面积é,y\n1,2\n4,8\n2,4\n".encode()
+        result = CliRunner(charset=charset).invoke(main, line.split(), input=rows)
+        assert result.exit_code == 0, result.output
+        return result.stdout_bytes
+
+    assert b"rows fitted: 1.0000" in run("regress - --target y --save m.qnn")
+    assert run("predict m.qnn -").decode().startswith("面积é,y,prediction\n1,2,")
+
+
+def test_only_warnings_that_a_user_can_act_on_are_shown(qnn_, monkeypatch):
+    from qnn.tables import features
+
+    def choose(*arguments, real=features.choose):
+        for category in (DeprecationWarning, FutureWarning, UserWarning):
+            warnings.warn(category.__name__, category, stacklevel=1)
+        return real(*arguments)
+
+    monkeypatch.setattr(features, "choose", choose)
+    notes = qnn_.json("cluster xor")["notes"]
+    assert [note for note in notes if "Warning" in note] == ["Warning: UserWarning"]
+
+
+@pytest.mark.parametrize("option", ["--save m.qnn", "--output o.csv", "--plot p.png"])
+def test_a_failed_write_names_its_file(qnn_, monkeypatch, option):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    assert f"{option.split()[1]}: No space left" in qnn_.error(f"cluster xor {option}")
+    assert not list(Path().iterdir())

@@ -6,6 +6,7 @@ import pytest
 from sklearn.datasets import load_diabetes
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import r2_score
+from sklearn.model_selection import cross_val_predict
 
 import qnn
 
@@ -56,3 +57,11 @@ def test_unfinished_fit_says_so(qnn_):
 
 def test_text_target(qnn_, pets):
     assert "use qnn classify" in qnn_.error("regress pets.csv --target kind")
+
+
+def test_folds_match_leave_one_out_least_squares(qnn_):
+    table = pd.DataFrame(np.random.default_rng(2).normal(size=(9, 2)), columns=["x", "y"])
+    table.to_csv("a.csv", index=False)
+    predicted = cross_val_predict(LinearRegression(), table[["x"]], table["y"], cv=9)
+    found = qnn_.json("regress a.csv --target y --folds 9")
+    assert found["cv_r2"] == pytest.approx(r2_score(table["y"], predicted), abs=1e-5)

@@ -17,7 +17,7 @@ def test_missing_cells_and_categories():
 def test_new_rows_take_the_training_statistics():
     preparation = Preparation(standardize=True, drop_first=True).fit(TRAIN)
     new = pd.DataFrame({" SEX": ["M", "x"], "other": ["a", "b"], "Mass": [None, 100]})
-    with pytest.warns(UserWarning, match="'sex'.*never saw.*'x'"):
+    with pytest.warns(UserWarning, match=r"'sex'.*never saw.*'x'"):
         X = preparation.transform(new)
     filled = np.array([1, 3, 3, 11])
     np.testing.assert_allclose(X[:, 0], (np.array([3, 100]) - filled.mean()) / filled.std())

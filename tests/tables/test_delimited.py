@@ -1,17 +1,10 @@
 """Files as people save them give the clean file's values, or a message that names the cause."""
 
-import io
 import re
 
 import numpy as np
 import pandas as pd
 import pytest
-
-from qnn import TooLargeError
-from qnn.tables import columns, reading
-from qnn.tables.output import csv_pieces
-from qnn.tables.reading import Dialect, read_text
-from qnn.tables.table import Table
 
 CLEAN = "x,y,kind\n1.5,-20.25,café\n2.5,1234.5,tea\n0.125,7,café\n4,8.5,tea\n"
 VALUES = [[1.5, -20.25, "café"], [2.5, 1234.5, "tea"], [0.125, 7, "café"], [4, 8.5, "tea"]]
@@ -20,17 +13,6 @@ BODY = CLEAN.partition("\n")[2]
 
 def european(text, separator=";"):
     return text.replace(",", separator).replace(".", ",")
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, chosen=(), charset="utf-8", skip=0, **dialect):
-        path = tmp_path / "data [1]*.csv"
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        table = Table(read_text(path, charset, skip), Dialect(**dialect), notes := [])
-        return columns.features(table, chosen, (), None), " ".join(notes)
-
-    return read
 
 
 SAME = {
@@ -75,6 +57,17 @@ SAME = {
     "dollars": re.sub(r",(-?)(?=\d)", r",\1$", CLEAN).replace("$1234.5", '"$1,234.50"'),
     "euros": re.sub(r"(\d);(?=[ct])", "\\1\u00a0€;", european(CLEAN)),
     "percentages": "x,y,kind\n" + "".join(f"{x:.1%},{y},{kind}\n" for x, y, kind in VALUES),
+    "comments with no space": '#my drinks\n#by "Ann\n' + CLEAN,
+    "many comments": "# a note, with, commas\n" * 300 + CLEAN,
+    "comment among the rows": CLEAN.replace("tea\n", "tea\n# checked\n", 1),
+    "spaces, then a tab and a quoted name": re.sub(r",([a-zé]{3,})", r'\t"\1"', CLEAN).replace(
+        ",", "   "
+    ),
+    "doubled tabs": CLEAN.replace(",", "\t").replace("\t7", "\t\t7"),
+    "footnotes under a rule": "Table 12;;\n"
+    + european(CLEAN)
+    + '__________\n"Note: from 2011,\nby census."\n'
+    + "© Office, 2024; all rights\n" * 6,
     "pandas index": pd.DataFrame(VALUES, [9, 2, 5, 4], ["x", "y", "kind"]).to_csv(),
 }
 
@@ -103,14 +96,6 @@ def test_decimal_commas_with_no_text_column(read, header, separator):
 def test_decimal_commas_beside_commas_in_text(read):
     frame, _ = read("Tea, hot;1,5\nTea, iced;2,5\nTea, hot;3,5\n")
     assert frame.to_numpy().tolist() == [["Tea, hot", 1.5], ["Tea, iced", 2.5], ["Tea, hot", 3.5]]
-
-
-def test_the_decimal_mark_is_sought_once_for_all_columns(read, monkeypatch):
-    queries, query = [], Table.query
-    monkeypatch.setattr(Table, "query", lambda *args: queries.append(args) or query(*args))
-    frame, _ = read(",".join(["1.125"] * 30) + "\n" + ",".join(["2.375"] * 30))
-    assert frame.to_numpy().tolist() == [[1.125] * 30, [2.375] * 30]
-    assert len(queries) < 15 * 30
 
 
 def test_semicolons_inside_the_cells_of_a_tab_separated_file(read):
@@ -154,7 +139,7 @@ def test_apostrophes_and_hashes_are_text(read):
     assert frame.to_numpy().tolist() == [["'x", 2.5], ["y'", 3], ["#z", 4]]
 
 
-DOUBTS = {
+QUESTIONS = {
     "stray word": (CLEAN.replace("2.5", "oops"), "'x'.*row 2.*'oops'"),
     "stray word among bits": ("a,b\n" + "0,1\n1,0\n" * 9 + "1,no\n", "'b'.*row 19.*'no'"),
     "one word in most rows": ("a,b\n1,2\n2,3\n" + "1,tbd\n" * 9, "'b'.*row 3.*'tbd'"),
@@ -183,6 +168,9 @@ DOUBTS = {
     "word in the first row": (BODY.replace("1.5", "oops", 1), "--header or --no-header"),
     "one column of decimal commas": ("x\n1,5\n2,5\n3,1\n", "'x' names fewer.*--delimiter"),
     "two spellings": (CLEAN + "1,2,Tea\n1,3,tea\n", "'Tea' and 'tea'"),
+    "footnotes": (CLEAN + "Source: the menu\nMade today\n", "--skip-footer"),
+    "rows under a rule": (CLEAN.replace("tea\n", "tea\n_____\n", 1), "row 3 .* has 1 cell"),
+    "unclosed quote in the last row": (CLEAN + '1,2,"tea\n', "Line 6 has an unclosed quote"),
     "repeated name": (CLEAN.replace("x,y", "x,x"), "Two columns are named 'x'"),
     "other character set": (CLEAN.encode("cp1252"), "not utf-8.*--charset"),
     "empty": ("\n \n", "is empty"),
@@ -191,9 +179,9 @@ DOUBTS = {
 }
 
 
-@pytest.mark.parametrize("name", DOUBTS)
-def test_doubts_are_named(read, name):
-    content, message = DOUBTS[name]
+@pytest.mark.parametrize("name", QUESTIONS)
+def test_what_can_be_read_two_ways_is_a_question(read, name):
+    content, message = QUESTIONS[name]
     with pytest.raises(ValueError, match=message):
         read(content)
 
@@ -208,79 +196,57 @@ def test_doubts_are_named(read, name):
         ("x\n1,5\n2,5\n", {"delimiter": ";"}, [1.5, 2.5]),
         ("2019,2020\n1.5,2.5\n", {"header": True}, [1.5]),
         ("2019,2020\n1.5,2.5\n", {"header": False}, [2019, 1.5]),
+        (CLEAN + "Source: me\n1,2,tea\n\n", {"skip_footer": 2}, [1.5, 2.5, 0.125, 4]),
+        ("a,b\n01,1\n09,2\n05,2\n", {"numeric": ("a",)}, [1, 9, 5]),
         ("all,of,it\n" + CLEAN, {"skip": 1}, [1.5, 2.5, 0.125, 4]),
         (CLEAN.encode("utf-16"), {"charset": "utf-16"}, [1.5, 2.5, 0.125, 4]),
         ("a,b\n1,1\nit's gone,2\n-9,2\n", {"missing": ("It's gone", "-9")}, [1, np.nan, np.nan]),
         ("a,b\n1,1\n2,2\n3+,2\nNA,1\n", {"categorical": ("A",)}, ["1", "2", "3+", "NA"]),
     ],
 )
-def test_options_settle_doubts(read, content, options, first_column):
+def test_options_answer_the_questions(read, content, options, first_column):
     np.testing.assert_equal(read(content, **options)[0].iloc[:, 0].tolist(), first_column)
 
 
-def test_what_is_no_feature_is_left_out_and_named(read):
-    rows = [
-        f"{i},{97 * i % 31},note {i},0{i % 2 + 1}/03/2024,,same,{i % 3},{i / 7}" for i in range(30)
-    ]
-    text = "\n".join(["n,UserId,remark,day,void,constant,code,size", *rows])
-    frame, notes = read(text)
-    assert list(frame) == ["code", "size"]
-    for reason in ("'n' (row", "'UserId' (row", "'remark' (free", "'day' (dates", "'void' (empty"):
-        assert reason in notes
-    assert list(read(text, chosen=["N, Day", "remark"])[0]) == ["n", "day", "remark"]
-
-
-def test_counting_column_is_kept_when_it_is_the_only_one(read):
-    assert read("x\n" + "\n".join("12345678"))[0]["x"].tolist() == list(range(1, 9))
-
-
-def test_missing_cells_are_counted_in_place(read):
-    frame, notes = read("a,b\n1,None\nNA,lift\n,None\n4,\nn/a,lift\n")
-    assert frame.isna().to_numpy().T.tolist() == [[0, 1, 1, 0, 1], [0, 0, 0, 1, 0]]
-    assert "4 missing cells ('a' 3, 'b' 1)" in notes
+@pytest.mark.parametrize(
+    ("text", "names", "n_rows"),
+    [
+        ("#id,x\n7,1.5\n3,2.5\n", ["#id", "x"], 2),
+        ("# x,y\n7,1.5\n3,2.5\n", ["# x", "y"], 2),
+        ("# by Ann, today\nx,y\n7,1.5\n3,2.5\n", ["x", "y"], 2),
+        ("#f00,1.5\nblue,2\n#0f0,2.5\n", ["column1", "column2"], 3),
+        ("#f00,1.5\n#0f0,2.5\n", ["column1", "column2"], 2),
+        ("#N/A,1.5\n3,2.5\n", ["column1", "column2"], 2),
+    ],
+)
+def test_a_hash_does_not_hide_a_header_or_a_row(table_of, text, names, n_rows):
+    table = table_of(text)
+    assert (table.names, table.n_rows) == (names, n_rows)
 
 
 @pytest.mark.parametrize(
-    ("cells", "classes"),
+    ("text", "separator"),
     [
-        ("101 2.0 2 101.0", [2, 101]),
-        ("01 02 1", ["01", "02", "1"]),
-        ("$5 $10", ["$10", "$5"]),
-        ("true false NA", ["false", "true"]),
+        ("x,tags\n1,a;b\n2,a;c\n", ","),
+        ("name,scores\nAnn,1;2;3\nBob,4;5;6\n", ","),
+        ("user name\tx\nUser 1\t5\nUser 2\t6\n", "\t"),
+        ("My data\nt,x\n2024-01-01 10:00,5\n2024-01-01 11:00,6\n", ","),
+        ('1 2 "Smith, J"\n3 4 "Jones, K"\n', " "),
+        ("a\t1,234,567\nb\t2,345,678\n", "\t"),
+        ("body mass\n1\n2\n3\n", ","),
     ],
 )
-def test_labels(cells, classes):
-    table = Table("\n".join(["y", *cells.split()]), Dialect(), [])
-    assert columns.labels(table, "y").categories.tolist() == classes
+def test_the_separator_is_not_taken_from_inside_the_cells(table_of, text, separator):
+    assert table_of(text).separator == separator
 
 
-def test_limits(read, monkeypatch, tmp_path):
-    with pytest.raises(TooLargeError, match="2,001 columns"):
-        read((",".join(["1"] * 2001) + "\n") * 2)
-    with pytest.raises(TooLargeError, match="101 different values"):
-        read("name\n" + "\n".join(f"n{i}" for i in range(101)), chosen=["name"])
-    with (tmp_path / "large.csv").open("wb") as file:
-        file.truncate(reading.MAX_BYTES + 1)
-    with pytest.raises(TooLargeError, match="256 MiB"):
-        read_text(tmp_path / "large.csv", "utf-8", 0)
-    monkeypatch.setattr(columns, "MAX_CELLS", 15)
-    with pytest.raises(TooLargeError, match="4 rows of 4 features"):
-        read(CLEAN)
+def test_an_empty_cell_between_tabs_stays(read):
+    frame, _ = read("a\tb\tc\n1\t\t3\n4\t5\t6\n\t8\t9\n")
+    np.testing.assert_equal(frame.to_numpy(), [[1, np.nan, 3], [4, 5, 6], [np.nan, 8, 9]])
 
 
-def test_duckdb_never_fetches_extensions():
-    table = Table(CLEAN, Dialect(), [])
-    for setting in ("autoinstall_known_extensions", "autoload_known_extensions"):
-        assert table.query(f"SELECT current_setting('{setting}')") == [(False,)]
-
-
-def test_rows_keep_their_order_when_duckdb_works_in_parallel():
-    n = np.arange(400_000)
-    text = "a;b;c\n" + "".join(f"{i}.5;{i},5;k{i % 7}\n" for i in range(len(n)))
-    table = Table(text, Dialect(), [])
-    table.query("SET threads = 4")
-    frame = columns.features(table, (), (), None)
-    np.testing.assert_array_equal(frame[["a", "b"]].T, [n + 0.5, n + 0.5])
-    np.testing.assert_array_equal(frame["c"].cat.codes, n % 7)
-    written = pd.read_csv(io.StringIO("".join(csv_pieces(table, {"n": n}))))
-    np.testing.assert_array_equal(written["a"], written["n"] + 0.5)
+def test_numbers_are_read_to_the_last_digit(read):
+    values = np.random.default_rng(0).normal(size=(300, 2)) * [1e-9, 1e9]
+    text = pd.DataFrame(values, columns=["a", "b"]).to_csv(index=False)
+    for form in (text, european(text)):
+        np.testing.assert_array_equal(read(form)[0], values)

@@ -1,26 +1,18 @@
-"""A graph from a list of its edges."""
+"""A graph from a table of its edges."""
 
-import re
+from collections.abc import Sequence
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from qnn.tables import columns
-from qnn.tables.names import fold
+from qnn.tables import columns, numeric
+from qnn.tables.features import ID_NAME
 from qnn.tables.table import Table
-from qnn.tables.wording import count, listing
+from qnn.tables.wording import count, fold, listing
 
 _ENDS = ("source target", "from to", "u v", "src dst", "node1 node2", "node_1 node_2")
-# networkx.write_edgelist ends each line with a dict of the edge's attributes.
-_ATTRIBUTES = re.compile(r" (\{(?:'.*)?\})$", re.MULTILINE)
-_WEIGHT = re.compile(r"(?:^\{|, )'weight': (?:np\.\w+\()?([^,{}()]+)")
-
-
-def plain_weights(text: str) -> str:
-    """`text` with each dict of attributes as its weight, or as 1 if it has none."""
-    return _ATTRIBUTES.sub(lambda match: f" {[*_WEIGHT.findall(match[1]), 1][0]}", text)
 
 
 def _named_ends(names: list[str]) -> list[str]:
@@ -29,55 +21,74 @@ def _named_ends(names: list[str]) -> list[str]:
     return [folded[end] for end in pairs[0]] if pairs else []
 
 
-def looks_like_edges(table: Table, path: Path) -> bool:
-    """Whether the file's name, its header or its contents say that it lists edges."""
-    if path.suffix.lower() in (".edges", ".edgelist"):
-        return True
+def looks_like_edges(table: Table) -> bool:
+    """Whether the table's header or its contents say that it lists edges."""
     named = _named_ends(table.names)
     names = [name for name in table.names if name not in table.index]
     if not named and len(names) not in (2, 3):
         return False
-    starts, ends = map(table.cell, named or names[:2])
-    [(simple, shared, whole, words)] = table.query(
-        f"""SELECT count(DISTINCT ({starts}, {ends})) = count(*) AND bool_and({starts} != {ends}),
-            bool_or({starts} IN (SELECT {ends} FROM grid)),
-            bool_and(regexp_full_match({starts} || ' ' || {ends}, '\\d+(\\.0)? \\d+(\\.0)?')),
-            bool_and(regexp_matches({starts}, '\\pL') AND regexp_matches({ends}, '\\pL')
-                AND try_cast({starts} AS DOUBLE) IS NULL)
-        FROM grid"""
-    )
+    starts, ends = map(table.text, named or names[:2])
+    nodes = pd.concat([starts, ends])
+    whole = nodes.str.fullmatch(r"[0-9]+(?:\.0)?").all()
+    if not whole and (nodes.str.fullmatch(numeric.ANY_NUMBER) | (nodes == "")).any():
+        return False
+    shared = not set(starts.unique()).isdisjoint(ends.unique())
     if named:
-        return (shared or len(names) <= 3) and (whole or words)
-    if simple and shared and whole and (table.has_header or table.separator != " "):
+        return shared or len(names) <= 3
+    repeats = pd.DataFrame({"start": starts, "end": ends}).duplicated().any()
+    if repeats or (starts == ends).any() or not shared:
+        return False
+    if whole and (table.has_header or table.separator != " "):
         # Points with whole coordinates look the same.
         table.notes.append("Each row is taken as a point; if the rows are edges, pass --edges.")
         return False
-    return simple and shared and (whole or words)
+    return True
 
 
 def _edge_columns(table: Table, names: list[str]) -> list[str]:
     """The two ends and the weight, by their usual names or else by their order."""
-    names = [name for name in names if table.has(f"{table.cell(name)} != ''")]
+    names = [name for name in names if (table.text(name) != "").any()]
     weight = [name for name in names if fold(name) == "weight"]
     if ends := _named_ends(names):
-        others = [name for name in names if name not in ends and not columns.ID_NAME.search(name)]
+        others = [name for name in names if name not in ends and not ID_NAME.search(name)]
         return ends + (weight or others)
     return [name for name in names if name not in weight] + weight
 
 
-def read_graph(table: Table, chosen: list[str], excluded: list[str]) -> Any:
-    """The undirected graph whose edges are the rows: two nodes, and a weight if there is one."""
+def _refuse_edge_taken_for_header(table: Table) -> None:
+    """Above two columns of names, two more names may as well be an edge."""
+    settled = not table.header_guessed or _named_ends(table.names)
+    if not settled and not any(numeric.Written(table, name).marks for name in table.names):
+        raise ValueError(
+            f"The first row ({listing(table.names)}) may be column names or an edge. Pass "
+            "--header or --no-header."
+        )
+
+
+def read_graph(
+    table: Table, chosen: Sequence[str], excluded: Sequence[str], declared: Sequence[str] = ()
+) -> Any:
+    """The undirected graph whose edges are the rows: two nodes, and a weight if there is one.
+
+    Args:
+        table: The edges.
+        chosen: The columns of the two nodes and the weight, if the user named them.
+        excluded: Columns not to use.
+        declared: Nodes that belong to the graph even if they have no edge.
+    """
     import networkx as nx
 
-    unwanted = {*excluded, *table.index}
-    names = chosen or _edge_columns(table, [name for name in table.names if name not in unwanted])
+    unwanted = {*table.find_all(excluded), *table.index}
+    if not (names := table.find_all(chosen)):
+        _refuse_edge_taken_for_header(table)
+        names = _edge_columns(table, [name for name in table.names if name not in unwanted])
     if len(names) not in (2, 3) or fold(names[1]) == "weight":
         raise ValueError(
             "An edge list has two columns of nodes and may have one of weights; got "
             f"{listing(names)}. Choose them with --features NODE,NODE,WEIGHT."
         )
     weighted = len(names) == 3
-    pair = [columns.identifiers(table, name) for name in names[:2]]
+    pair = [columns.identifiers(table, name, columns.read(table, name)) for name in names[:2]]
     weights = columns.numbers(table, names[2]) if weighted else np.ones(table.n_rows)
     if (gaps := pair[0].isna() | pair[1].isna() | np.isnan(weights)).any():
         raise ValueError(
@@ -85,7 +96,7 @@ def read_graph(table: Table, chosen: list[str], excluded: list[str]) -> Any:
             "the columns of nodes in --categorical if a word such as NA is a node."
         )
     starts, ends = ([str(node) for node in column] for column in pair)
-    nodes = list(dict.fromkeys(chain.from_iterable(zip(starts, ends, strict=True))))
+    nodes = list(dict.fromkeys(chain(declared, *zip(starts, ends, strict=True))))
     columns.refuse_two_spellings(table, names[:2], nodes)
     graph = nx.Graph()
     graph.add_nodes_from(sorted(nodes, key=int) if all(map(str.isdecimal, nodes)) else nodes)

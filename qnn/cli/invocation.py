@@ -6,7 +6,8 @@ import json
 import math
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,34 +17,40 @@ import numpy as np
 import qnn
 from qnn.cli import datasets
 from qnn.storage.atomic import replacing
-from qnn.tables.output import csv_pieces
-from qnn.tables.reading import Dialect, read_text
-from qnn.tables.table import Table
+from qnn.tables import formats, output
+from qnn.tables.source import STANDARD_INPUT, Source, open_source
+from qnn.tables.table import Dialect, Table
 from qnn.tables.wording import count, listing, printable
 
+Facts = dict[str, Any]  # What --json prints.
 _WRITTEN = ("save", "output", "plot", "checkpoint")
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+# The options that set up an IBM device, and the arguments of IBMDevice that they give.
+_IBM_OPTIONS = {"max_shots": "max_shots", "mitigate_readout": "readout_mitigation"}
 
 
-class Job:
+class Invocation:
     """Holds a command's options, which are checked before any work starts.
 
     Attributes:
         notes: What the user should know of how the input was read and the model fitted.
+        built_in_table: Whether DATA names one of the tables that come with qnn.
     """
 
     def __init__(self, given: dict[str, Any]) -> None:
         self.given = given
         self.notes: list[str] = []
-        self.source = Path(given["data"])
-        self.builtin = given["data"] in datasets.NAMES and not self.source.is_file()
-        if not self.builtin and not self.source.exists():
+        self.path = Path(given["data"])
+        self.built_in_table = given["data"] in datasets.NAMES and not self.path.is_file()
+        if not (self.built_in_table or self.path == STANDARD_INPUT or self.path.exists()):
             raise ValueError(
                 f"{given['data']!r} is neither a file nor one of {', '.join(datasets.NAMES)}."
             )
+        names = {field.name for field in dataclasses.fields(Dialect)} & given.keys()
+        self.dialect = Dialect(**{name: given[name] for name in names})
         self._check_paths()
-        for name in ("dry_run", "max_shots", "mitigate_readout"):
-            if given[name] and not (given["device"] or "").startswith("ibm:"):
+        for name in ("dry_run", *_IBM_OPTIONS):
+            if given[name] and not self._on_ibm:
                 raise ValueError(f"--{name.replace('_', '-')} needs --device ibm:NAME.")
 
     def __getitem__(self, option: str) -> Any:
@@ -51,7 +58,7 @@ class Job:
 
     def _check_paths(self) -> None:
         written = {f"--{name}": self[name] for name in _WRITTEN if self.given.get(name)}
-        read = {"the input": self.source, "the model": self.given.get("model")}
+        read = {"the input": self.path, "the model": self.given.get("model")}
         paths = [(role, path) for role, path in (written | read).items() if path]
         for (flag, path), (role, other) in itertools.combinations(paths, 2):
             linked = path.is_file() and other.is_file() and path.samefile(other)
@@ -68,37 +75,47 @@ class Job:
             raise ValueError(
                 f"--plot must end in one of {', '.join(_PICTURES)}; got {self['plot']}."
             )
+        if self["output"]:
+            output.check_format(self["output"])
 
-    def text(self) -> str:
-        if self.builtin:
-            return datasets.builtin_text(self["data"])
-        return read_text(self.source, self["charset"], self["skip"])
+    @property
+    def _on_ibm(self) -> bool:
+        return (self["device"] or "").startswith("ibm:")
 
-    def table(self, text: str | None = None) -> Table:
-        said = {field.name: self.given.get(field.name, ()) for field in dataclasses.fields(Dialect)}
-        return Table(text or self.text(), Dialect(**said), self.notes)
+    @cached_property
+    def source(self) -> Source:
+        if self.built_in_table:
+            return Source(self["data"], ".csv", datasets.as_csv(self["data"]).encode())
+        return open_source(self.path)
+
+    def table(self, expected: Sequence[str] = ()) -> Table:
+        """The input. `expected` are names by which to know its header."""
+        dialect = self.dialect
+        if self.built_in_table:  # How the user's own files are written says nothing of these.
+            dialect = dataclasses.replace(dialect, charset="utf-8", skip=0, decimal=".")
+        table = formats.read_table(self.source, dialect, self.notes, expected)
+        del self.source  # Its bytes may be many.
+        return table
 
     def target(self, table: Table) -> str:
-        if self["target"] is None and not self.builtin:
+        if self["target"] is None and not self.built_in_table:
             raise ValueError(f"--target must name the column to predict: {listing(table.names)}.")
         return table.names[-1] if self["target"] is None else table.find(self["target"])
 
+    @cached_property
     def device(self) -> Any:
-        if not (self["max_shots"] or self["mitigate_readout"]):
+        """On IBM, one device for all the models of this run, so that its caps hold for them all."""
+        if not self._on_ibm:
             return self["device"]
-        return qnn.IBMDevice(
-            self["device"],
-            max_shots=self["max_shots"],
-            readout_mitigation=self["mitigate_readout"],
-            seed=self["seed"],
-        )
+        given = {argument: self[name] for name, argument in _IBM_OPTIONS.items() if self[name]}
+        return qnn.IBMDevice(self["device"], seed=self["seed"], **given)
 
     def settings(self, *options: str) -> dict[str, Any]:
         """An estimator's arguments: those of `options` that were given, and the common ones."""
         progress = sys.stderr.isatty() if self["progress"] is None else self["progress"]
         chosen = {name: self[name] for name in (*options, "shots") if self[name] is not None}
         return chosen | {
-            "device": self.device(),
+            "device": self.device,
             "random_state": self["seed"],
             "progress": progress,
         }
@@ -112,10 +129,10 @@ class Job:
         if self["save"]:
             qnn.save(model, self["save"])
 
-    def write(self, table: Table | None, results: Mapping[str, Any]) -> None:
+    def write(self, table: Table, results: Mapping[str, Any], with_input: bool = True) -> None:
         if self["output"]:
             with replacing(self["output"]) as file:
-                file.writelines(piece.encode() for piece in csv_pieces(table, results))
+                output.write(file, self["output"], table, results, with_input)
 
     def draw(self, *panels: Callable[[Any], Any]) -> None:
         """Write the picture, calling each of `panels` with its own axes."""
@@ -139,13 +156,24 @@ class Job:
             click.echo(printable(line), err=err)
         self.notes.clear()
 
-    def report(self, facts: dict[str, Any], lines: list[str]) -> None:
+    def where_it_ran(self) -> tuple[Facts, str]:
+        """What ran the model's circuits, as a fact and as a line."""
+        from qnn.devices import kinds
+
+        if kinds.is_builtin(self["device"]):
+            line = "Ran on the built-in simulator, which computes the circuits' results directly."
+            return {"device": kinds.BUILTIN}, line
+        fake = self["device"].startswith("ibm:fake_")
+        kind = ", a noisy simulation of that machine on this computer" if fake else ""
+        return {"device": self["device"]}, f"Ran the circuits on {self['device']}{kind}."
+
+    def report(self, facts: Facts, lines: list[str]) -> None:
         self.tell(*lines)
         if self["json"]:
             click.echo(json.dumps(_plain(facts | {"notes": list(dict.fromkeys(self.notes))})))
 
 
-def usage(model: Any) -> tuple[dict[str, Any], str]:
+def qaoa_usage(model: Any) -> tuple[Facts, str]:
     """What a QAOA estimator ran, as facts and as a line."""
     facts = {
         "qubits": model.n_qubits_,

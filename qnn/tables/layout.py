@@ -1,0 +1,211 @@
+"""Finding the table among the rows of a text file or a sheet: its titles, header and footer."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, groupby, islice
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from qnn.tables import limits
+from qnn.tables.numeric import is_number
+from qnn.tables.table import MISSING_NUMBER, TEXT, Dialect, Table, gather
+from qnn.tables.wording import count, fold, listing
+
+Row = list[Any]
+_ROWS_SEEN = 200  # Enough to get past any titles and to tell the header from the data.
+_CELLS_AT_ONCE = 500_000
+_YEARS = range(1900, 2100)
+_TOTALS = {"total", "totals", "grand total", "sum", "average", "mean"}
+_FOOTNOTE_RULE = re.compile("_{3,}")
+
+
+def arrange(
+    rows: Iterable[Row],
+    dialect: Dialect,
+    notes: list[str],
+    separator: str | None = None,
+    expected: Sequence[str] = (),
+    commented: Sequence[str] = (),
+) -> Table:
+    """The table in `rows`. Where they can be read two ways, an error asks which is meant.
+
+    Args:
+        rows: Text, or a sheet's values with "" for an empty cell.
+        dialect: The user's options.
+        notes: Gains a line on anything that is skipped.
+        separator: What the rows were split at, or None for a sheet.
+        expected: Names that make a row the header if it has them all.
+        commented: The comment just above the rows, which is the header if they have none.
+    """
+    rows = _above_footnotes(_filled(rows, notes), notes)
+    top = list(islice(rows, _ROWS_SEEN))
+    if not top:
+        raise ValueError("The table has no rows: every cell is empty.")
+    width, _ = longest_run(top)
+    limits.check_shape(0, width)
+    text = [[str(cell).strip() for cell in row] for row in top]
+    start = _count_titles(text, width)
+    first, title = text[start], text[start - 1] if start else []
+    has_header = dialect.header
+    named = bool(expected) and {*map(fold, expected)} <= {*map(fold, first)}
+    if has_header is None:
+        missing = {*MISSING_NUMBER, *(word.strip().lower() for word in dialect.missing)}
+        has_header = named or _is_header(first, text[start + 1 :], missing)
+    if has_header:
+        header, titles, start = first, text[:start], start + 1
+    elif commented and dialect.header is None:
+        header, titles = list(commented), text[:start]
+    elif title and dialect.header is None:
+        header, titles = _header_of_r(title, text[start:], width, separator), text[: start - 1]
+    else:
+        header, titles = [""] * width, text[:start]
+        notes.append(f"No header: the columns are named column1 to column{width}.")
+    if titles:
+        lines = [" ".join(filter(None, row))[:60] for row in titles]
+        notes.append(f"Skipped {count(len(lines), 'line')} above the table: {listing(lines, 3)}.")
+    while len(header) > width and not header[-1]:
+        header.pop()
+    cells = gather(_pieces(chain(top[start:], rows), len(header), separator))
+    if cells.empty:
+        raise ValueError("The table has a header and no rows.")
+    table = Table(cells.set_axis(header, axis=1), dialect, notes, separator)
+    table.header_guessed = bool(has_header and not dialect.header and header[0][:1] != "#")
+    _refuse_footer(table)
+    return table
+
+
+def longest_run(rows: list[Row]) -> tuple[int, int]:
+    """The width that the most successive rows share, and their number. One cell comes last."""
+    runs = [(width, len(list(run))) for width, run in groupby(map(len, rows))]
+    wide = [(width, length) for width, length in runs if width > 1]
+    if 5 * sum(length for _, length in wide) < len(rows):
+        wide = runs
+    return max(reversed(wide), key=lambda run: (run[1], run[0]), default=(1, 0))
+
+
+def _is_blank(row: Row) -> bool:
+    return not any(str(cell).strip() for cell in row)
+
+
+def _filled(rows: Iterable[Row], notes: list[str]) -> Iterator[Row]:
+    blank = 0
+    for row in rows:
+        if str(row[0]).strip() or not _is_blank(row):
+            yield row
+        else:
+            blank += 1
+    if blank:
+        notes.append(f"Skipped {count(blank, 'row')} with every cell empty.")
+
+
+def _above_footnotes(rows: Iterator[Row], notes: list[str]) -> Iterator[Row]:
+    """The rows above a line of underscores, under which statistics offices put their notes."""
+    for row in rows:
+        if _FOOTNOTE_RULE.fullmatch(str(row[0])) and _is_blank(row[1:]):
+            below = list(islice(rows, _ROWS_SEEN))
+            has_data = any(is_number(str(cell)) for line in below for cell in line[1:])
+            if len(below) < _ROWS_SEEN and not has_data:
+                notes.append(f"Skipped {count(len(below), 'line')} under a line of underscores.")
+                return
+            yield from chain([row], below, rows)
+            return
+        yield row
+
+
+def _count_titles(top: list[list[str]], width: int) -> int:
+    # Some programs end each row with a separator, but not the header.
+    needed = width - 1 if all(not row[-1] for row in top[len(top) // 2 :]) else width
+    for i, row in enumerate(top[:-1]):
+        filled = [cell for cell in row if cell]
+        # A spreadsheet pads its title to the table's width. A pandas Series has `,name`.
+        padded = len(filled) == 1 and needed > (1 if row[0] else 2)
+        if not (len(row) < needed or padded) or is_number(filled[0]):
+            return i
+    return len(top) - 1
+
+
+def _is_header(first: list[str], rest: list[list[str]], missing: set[str]) -> bool:
+    """Judge the first row by those below it, and refuse to guess where they do not settle it."""
+    below = np.array([row[: len(first)] for row in rest if len(row) >= len(first)], dtype=object)
+    below = below.reshape(-1, len(first))
+    numeric = np.array([bool(is_number(cell)) for cell in first])
+    words = [i for i, cell in enumerate(first) if not numeric[i] and cell.lower() not in missing]
+    over_numbers = any(2 * sum(map(bool, map(is_number, below[:, i]))) > len(below) for i in words)
+    seen = set(below.flat)
+    unseen = [first[i] not in seen for i in words]
+    if not numeric.any():
+        return over_numbers or all(unseen)
+    # pandas names columns 0, 1, 2, after an index with no name; people name them 2019, 2020.
+    if first == ["", *map(str, range(len(first) - 1))] and _are_row_names(below[:, 0]):
+        return True
+    numbers = pd.to_numeric(np.array(first, dtype=object)[numeric], errors="coerce")
+    counts_up = len(numbers) > 1 and (np.diff(numbers) == 1).all() and not numbers[0] % 1
+    if counts_up and numbers[0] == 0 and any(unseen):
+        return True
+    fractions = any(map(_is_fraction, below[:, numeric.argmax()]))
+    from_pandas = numbers[0] == 0 and len(numbers) > 3  # 0 1 2 is more often an edge.
+    if over_numbers or (counts_up and (fractions or from_pandas or numbers[0] in _YEARS)):
+        raise ValueError(
+            f"The first row ({listing(first, 6)}) may be column names or data. Pass --header "
+            "or --no-header, or --skip to pass over it."
+        )
+    return False
+
+
+def _is_fraction(cell: str) -> bool:
+    return bool(is_number(cell) and re.search(r"[.,]0*[1-9]", cell))
+
+
+def _are_row_names(cells: Sequence[str]) -> bool:
+    return len(set(cells)) == len(cells) and not any(map(_is_fraction, cells))
+
+
+def _header_of_r(line: Row, rows: list[Row], width: int, separator: str | None) -> Row:
+    """The header that R's write.table leaves one name short, if `line` is one."""
+    one_short = separator in (" ", "\t") and 1 < len(line) == width - 1
+    if one_short and _are_row_names([row[0] for row in rows]):
+        return ["", *line]
+    raise ValueError(
+        f"The line {listing(line, 4)} names fewer than the {width} columns below it. If it is a "
+        "title, pass --no-header; otherwise name every column, or pass --delimiter."
+    )
+
+
+def _pieces(rows: Iterator[Row], width: int, separator: str | None) -> Iterator[pd.DataFrame]:
+    done = 0
+    while piece := list(islice(rows, _CELLS_AT_ONCE // width)):
+        for i, row in enumerate(piece):
+            if len(row) == width:
+                continue
+            if len(row) < width or not _is_blank(row[width:]):
+                raise ValueError(
+                    f"Data row {done + i + 1} ({listing(row, 4)}) has {count(len(row), 'cell')}, "
+                    f"and the table has {count(width, 'column')} separated by {separator!r}. Mend "
+                    "that row, or pass --delimiter, or --skip LINES or --skip-footer LINES for "
+                    "text above or below the table."
+                )
+            del row[width:]
+        done += len(piece)
+        yield pd.DataFrame(piece, dtype=TEXT if separator else object)
+
+
+def _refuse_footer(table: Table) -> None:
+    last = {name: cells.iloc[-1] for name, cells in table.cells.items()}
+    filled = {name: str(cell) for name, cell in last.items() if not pd.isna(cell) and cell != ""}
+    lone = len(filled) == 1 and len(table.names) > 2 and table.n_rows > 1
+    for name, cell in filled.items():
+        total = cell.lower().rstrip(":") in _TOTALS
+        is_footer = total or (lone and " " in cell)
+        if not is_footer or (table.text(name).str.lower() == cell.lower()).sum() != 1:
+            continue
+        if total:
+            raise ValueError(
+                f"The last row holds {cell!r}, so it sums the others; remove it, or pass "
+                "--skip-footer 1."
+            )
+        raise ValueError(
+            f"The last row holds only {cell[:40]!r}. If it is a footnote, pass --skip-footer "
+            "LINES; otherwise write NA in its empty cells."
+        )

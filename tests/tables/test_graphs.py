@@ -1,0 +1,100 @@
+"""Every way to write a graph gives the same nodes and edges, or a question."""
+
+import networkx as nx
+import pytest
+import scipy.io
+
+from qnn import TooLargeError
+from qnn.tables import graph_files, graphs
+from qnn.tables.source import open_source
+from qnn.tables.table import Dialect
+
+PAIRS = [(1, 2), (2, 3), (1, 3), (4, 5), (5, 6), (4, 6), (3, 4)]
+GRAPH = nx.empty_graph(map(str, range(1, 8)))  # Node 7 has no edge.
+GRAPH.add_weighted_edges_from((str(u), str(v), u / 2) for u, v in PAIRS)
+WEIGHTED = "".join(f"{u} {v} {u / 2}\n" for u, v in PAIRS)
+PLAIN = "".join(f"{u - 1} {v - 1}\n" for u, v in PAIRS)
+
+
+@pytest.fixture
+def read_graph(tmp_path):
+    def read_graph(content, name="g.txt", **dialect):
+        path = tmp_path / name
+        content(path) if callable(content) else path.write_text(content)
+        table, nodes = graph_files.read_edges(open_source(path), Dialect(**dialect), [])
+        return graphs.read_graph(table, (), (), nodes)
+
+    return read_graph
+
+
+FILES = {
+    "g.gml": lambda path: nx.write_gml(GRAPH, path),
+    "g.gml.gz": lambda path: nx.write_gml(GRAPH, path),
+    "values.gml": "\n".join(nx.generate_gml(GRAPH)).replace("weight", "value"),
+    "g.graphml": lambda path: nx.write_graphml(GRAPH, path),
+    "directed.graphml": lambda path: nx.write_graphml(GRAPH.to_directed(), path),
+    "sparse.mtx": lambda path: scipy.io.mmwrite(path, nx.to_scipy_sparse_array(GRAPH)),
+    "dense.mtx": lambda path: scipy.io.mmwrite(path, nx.to_numpy_array(GRAPH)),
+    "g.col": "c two triangles\nc\np edge 7 7\n" + "".join(f"e {u} {v} {u / 2}\n" for u, v in PAIRS),
+    "G1": "7 7 \n" + WEIGHTED,
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_formats(read_graph, name):
+    graph = read_graph(FILES[name], name)
+    assert list(graph) == list(GRAPH)
+    assert nx.utils.graphs_equal(graph, GRAPH)
+
+
+def test_gml_with_no_labels_and_some_weights(read_graph):
+    nodes = "".join(f"node [ id {i} ] " for i in (1, 2, 3))
+    text = f"graph [ {nodes} edge [ source 1 target 2 weight 4 ] edge [ source 2 target 3 ] ]"
+    assert list(read_graph(text, "g.gml").edges(data="weight")) == [("1", "2", 4), ("2", "3", 1)]
+
+
+def test_a_count_line_that_could_be_an_edge(read_graph):
+    with pytest.raises(ValueError, match=r"'6 7', may count.*--header.*--no-header"):
+        read_graph("6 7\n" + PLAIN)
+    graph = read_graph("6 7\n" + PLAIN, header=True)
+    assert nx.community.modularity(graph, ["012", "345"]) == pytest.approx(0.3571, abs=1e-4)
+    assert len(read_graph("6 7\n" + PLAIN, header=False)) == 8
+    assert len(read_graph("6 9\n" + PLAIN)) == 8
+
+
+def test_a_first_edge_that_could_be_a_header(read_graph):
+    text = "Gus,Hal\nAnn,Bob\nBob,Cy\nAnn,Cy\n"
+    with pytest.raises(ValueError, match=r"'Gus', 'Hal'.*--header or --no-header"):
+        read_graph(text)
+    assert len(read_graph(text, header=False)) == 5
+    assert len(read_graph(text, header=True)) == len(read_graph(text.replace("Gus,Hal", "from,to")))
+
+
+@pytest.mark.parametrize(
+    "comments", ["#my ring\n", "#ring\n", "#a b c\n", "#line 1\n" * 21, "% 3\n"]
+)
+@pytest.mark.parametrize("ring", ["0 1\n1 2\n2 0\n", "ring b\nb c\nc ring\n", "0,1\n1,2\n2,0\n"])
+def test_comments(read_graph, comments, ring):
+    assert nx.is_isomorphic(read_graph(comments + ring), nx.cycle_graph(3))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("g.col", "p edge 3 5\ne 1 2\ne 2 3\n", "declares 5 edges and lists 2"),
+        ("g.col", "p edge 3 2\ne 1 2\ne 2 9\n", "nodes 1 to 3, and has an edge at '9'"),
+        ("g.mtx", "%%MatrixMarket matrix coordinate real general\n2 3 1\n1 2 1\n", "square"),
+        ("g.mtx", "%%MatrixMarket matrix array real general\n2 2\n0\n1\n2\n0\n", "second weight"),
+        ("g.graphml", "<graphml", "cannot be read as a .graphml file"),
+    ],
+)
+def test_bad_files(read_graph, name, text, message):
+    with pytest.raises(ValueError, match=message):
+        read_graph(text, name)
+
+
+def test_declared_sizes_meet_the_limits_before_memory(read_graph):
+    with pytest.raises(TooLargeError, match="nodes"):
+        read_graph("p edge 9000000000 1\ne 1 2\n")
+    with pytest.raises(TooLargeError, match="cells"):
+        read_graph("%%MatrixMarket matrix array real general\n900000 900000\n1\n", "g.mtx")
