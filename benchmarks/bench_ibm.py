@@ -7,13 +7,13 @@ import networkx as nx
 import numpy as np
 import pennylane as qml
 from qiskit_ibm_runtime import SamplerV2
-from qiskit_ibm_runtime.fake_provider import FakeJakartaV2, FakeTorino
+from qiskit_ibm_runtime.fake_provider import FakeJakartaV2, FakeFez
 from sklearn.datasets import load_iris
 
 import qnn
 from benchmarks.harness import Figure, Timing, once, race, timed
 
-TORINO = "ibm:fake_torino"
+FEZ = "ibm:fake_fez"
 STOCK = "qiskit.remote"
 SHOTS = 1024
 ROWS = np.array(list(np.ndindex(2, 2, 2, 2)))
@@ -89,11 +89,11 @@ def gradient_step(quick):
 
 def one_small_job():
     """On a large fake backend nearly all of the stock time is set-up."""
-    stock = qml.device(STOCK, wires=4, backend=FakeTorino(), seed_transpiler=0)
-    nodes = [qml.QNode(stock_neuron, each, shots=SHOTS) for each in (qnn.IBMDevice(TORINO), stock)]
+    stock = qml.device(STOCK, wires=4, backend=FakeFez(), seed_transpiler=0)
+    nodes = [qml.QNode(stock_neuron, each, shots=SHOTS) for each in (qnn.IBMDevice(FEZ), stock)]
     arguments = np.array([0.4, 0.5, 0.1]), [1, 1]
     yield race(
-        "one two-input neuron, FakeTorino",
+        "one two-input neuron, FakeFez",
         lambda: nodes[0](*arguments),
         STOCK,
         lambda: nodes[1](*arguments),
@@ -120,20 +120,20 @@ def stock_gates(tape, backend):
 
 
 def gate_counts(quick):
-    backend = FakeTorino()
+    backend = FakeFez()
     for inputs, order in [(2, 1), (4, 1), (2, 2)]:
         params, row = np.array(PARAMS[-inputs - 1 :]), np.ones(inputs)
-        net = qnn.Network([inputs, 1], order, encoding="basis", device=TORINO)
+        net = qnn.Network([inputs, 1], order, encoding="basis", device=FEZ)
         tape = qml.tape.make_qscript(stock_neuron, SHOTS)(params, row, order)
         ours, theirs = qnn.dry_run(net, params, row).two_qubit_gates, stock_gates(tape, backend)
-        case = f"CZ gates, {inputs} inputs, order {order}, FakeTorino"
+        case = f"CZ gates, {inputs} inputs, order {order}, FakeFez"
         yield Figure(case, ours, "", STOCK, theirs, at_most=theirs - 1)
     for nodes, clusters, depth in [(4, 2, 1), (4, 2, 2), (3, 3, 1), (3, 3, 2)][: 1 if quick else 4]:
-        qaoa = qnn.QAOA(complete_problem(nodes, clusters), depth, device=TORINO, seed=0)
+        qaoa = qnn.QAOA(complete_problem(nodes, clusters), depth, device=FEZ, seed=0)
         layers = qml.workflow.construct_tape(qaoa.qnode, level="top")(qaoa.ramp())
         tape = layers.copy(measurements=[qml.counts(wires=range(nodes * clusters))])
         plan, theirs = qnn.dry_run(qaoa), stock_gates(tape, backend)
-        case = f"QAOA, {nodes} points, {clusters} clusters, depth {depth}, FakeTorino"
+        case = f"QAOA, {nodes} points, {clusters} clusters, depth {depth}, FakeFez"
         yield Figure(
             f"CZ gates, {case}", plan.two_qubit_gates, "", STOCK, theirs, at_most=theirs - 1
         )
@@ -143,7 +143,7 @@ def gate_counts(quick):
 
 def activation_error(order, quick, **options):
     """The errors of a two-input neuron over a quarter turn."""
-    device = qnn.IBMDevice(TORINO, seed=0, **options)
+    device = qnn.IBMDevice(FEZ, seed=0, **options)
     net = qnn.Network([2, 1], order, encoding="basis", device=device, shots=50_000)
     angles = np.linspace(0, np.pi / 2, 3 if quick else 9)
     found = [net(theta * np.array([0.4, 0.5, 0.1]), [1, 1])[0] for theta in angles]
@@ -154,7 +154,7 @@ def mitigation(quick):
     for order in (1, 2):
         raw = activation_error(order, quick)
         corrected = activation_error(order, quick, readout_mitigation=True)
-        case = f"activation error, order {order}, FakeTorino"
+        case = f"activation error, order {order}, FakeFez"
         yield Figure(f"largest {case}", raw.max(), at_most=0.03)
         yield Figure(f"mean {case}, mitigated", corrected.mean(), "", "unmitigated", raw.mean())
 
@@ -163,10 +163,10 @@ def mitigation(quick):
     angles = exact.solve().angles
     errors = []
     for mitigate in (True, False):
-        device = qnn.IBMDevice(TORINO, seed=0, readout_mitigation=mitigate)
+        device = qnn.IBMDevice(FEZ, seed=0, readout_mitigation=mitigate)
         found = qnn.QAOA(problem, device=device, shots=50_000).evaluate(angles)
         errors.append(1 - found.valid_share)
-    case = "share not one-hot, QAOA, 4 points, 2 clusters, FakeTorino, mitigated"
+    case = "share not one-hot, QAOA, 4 points, 2 clusters, FakeFez, mitigated"
     yield Figure(case, errors[0], "", "unmitigated", errors[1])
 
 
@@ -189,11 +189,11 @@ def under_noise(quick):
         return list(model.fit(X, y).coef_) == [0.25, 0.75]
 
     for name, task in [("OR", learns_or), ("4 points", clusters), ("two weights", regresses)]:
-        right = sum(task(device=TORINO, random_state=seed) for seed in seeds)
-        case = f"{name} right on FakeTorino, of {len(seeds)} seeds"
+        right = sum(task(device=FEZ, random_state=seed) for seed in seeds)
+        case = f"{name} right on FakeFez, of {len(seeds)} seeds"
         yield Figure(case, right, at_least=len(seeds))
 
-    model = qnn.RUSClassifier(device=TORINO, random_state=0)
+    model = qnn.RUSClassifier(device=FEZ, random_state=0)
     iris = load_iris(return_X_y=True)
     yield Figure("dry run of a fit on iris", timed(lambda: qnn.dry_run(model, *iris)).median, "s")
 

@@ -4,7 +4,6 @@ Models describe what they need as `Task`s, and do not ask where it runs. Two exe
 behind the one interface: the built-in simulator, and any PennyLane device.
 """
 
-import copy
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -15,7 +14,7 @@ import pennylane as qml
 from pennylane.tape import QuantumScript
 
 from qnn import _checks
-from qnn.devices import DEFAULT_SHOTS, kinds
+from qnn.devices import DEFAULT_SHOTS, internals, kinds
 from qnn.devices.survivors import survivors
 from qnn.devices.task import Answer, Task
 from qnn.errors import TooLargeError
@@ -88,6 +87,10 @@ class Executor(ABC):
     def max_wires(self) -> int | None:
         """The wires that the device has, if it has a fixed number."""
         return None
+
+    def side_by_side(self, n_wires: int) -> int:
+        """About how many circuits of this width share a shot, so that they cost as much as one."""
+        return 1
 
     @property
     def backpropagates(self) -> bool:
@@ -201,6 +204,9 @@ class DeviceExecutor(Executor):
         wires = getattr(self._object, "wires", None)
         return None if wires is None else len(wires)
 
+    def side_by_side(self, n_wires: int) -> int:
+        return self._object.side_by_side(n_wires) if self.hardware else 1
+
     def shots(self, requested: int | None) -> int | None:
         if requested is not None:
             return super().shots(requested)
@@ -220,11 +226,9 @@ class DeviceExecutor(Executor):
         seed = self._next_seed()
         if self.hardware:
             self._object.reseed(seed)
-        if hasattr(self._object, "_statevector"):
-            # Run a Lightning device's twin, so that the user's own stays fit to copy.
-            return copy.copy(self._object)
         if self._object is not None:
-            return self._object
+            # A Lightning device's copy runs, so that the user's own stays fit to pickle.
+            return internals.lightning_without_state(self._object)
         name = self.device
         if name == "qiskit.aer":
             return qml.device(name, wires=n_wires, seed_simulator=seed)

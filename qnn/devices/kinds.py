@@ -1,10 +1,11 @@
 """Recognise what a `device=` argument is, without importing its plugin."""
 
-import copy
 import sys
 from typing import Any
 
 import pennylane as qml
+
+from qnn.devices import internals
 
 BUILTIN = "qnn.simulator"
 # Simulators that hold every amplitude, and the bits of index that a wire takes in each.
@@ -37,8 +38,8 @@ def refuse_stock_remote(device: Any) -> None:
 
     if not isinstance(device.backend, SIMULATORS):
         raise ValueError(
-            "On hardware, a 'qiskit.remote' device sends a job for each circuit, past the cap on "
-            "shots, and its pickle holds your token. Give its backend as the device, or "
+            "On hardware, a 'qiskit.remote' device sends a job for each circuit, past the caps, "
+            "and its pickle holds your token. Give its backend as the device, or "
             "qnn.IBMDevice."
         )
 
@@ -46,12 +47,8 @@ def refuse_stock_remote(device: Any) -> None:
 def portable(device: Any) -> Any:
     """`device` in a form that is safe to pickle: a Qiskit backend would carry its token."""
     refuse_stock_remote(device)
-    if getattr(device, "_statevector", None) is not None:
-        # A used Lightning device holds a C++ state, which it rebuilds when missing.
-        device = copy.copy(device)
-        device._statevector = None
     if not is_qiskit_backend(device):
-        return device
+        return internals.lightning_without_state(device)
     from qnn.devices.ibm.device import IBMDevice
 
     return IBMDevice(device)

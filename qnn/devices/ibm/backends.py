@@ -10,7 +10,8 @@ from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
 
 import qiskit_ibm_runtime as runtime
-from qiskit.providers import BackendV2, QiskitBackendNotFoundError
+from packaging.version import Version
+from qiskit.providers import BackendV2, Options, QiskitBackendNotFoundError
 from qiskit.providers.basic_provider import BasicSimulator
 from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit_aer.backends.aerbackend import AerBackend
@@ -18,9 +19,10 @@ from qiskit_ibm_runtime import fake_provider
 from qiskit_ibm_runtime.accounts import AccountNotFoundError
 from qiskit_ibm_runtime.fake_provider.fake_backend import FakeBackendV2
 from qiskit_ibm_runtime.utils.backend_converter import convert_to_target
-from qiskit_ibm_runtime.utils.default_session import get_cm_session
 
-from qnn.devices.ibm.readout import calibration_circuits
+from qnn.devices import internals
+from qnn.devices.ibm.placement import Chip
+from qnn.devices.ibm.trajectories import Noise
 
 FAKES = {
     kind.backend_name: kind
@@ -29,6 +31,9 @@ FAKES = {
 }
 SIMULATORS = (AerBackend, BasicSimulator, FakeBackendV2, GenericBackendV2)
 _USUAL_REPETITION_DELAY = 250e-6
+UPGRADE_COMMAND = "pip install --upgrade qiskit-ibm-runtime"
+# The first client to ask for the version of IBM's API that is still served.
+_FIRST_CURRENT_CLIENT = Version("0.48")
 
 
 class Machine:
@@ -38,6 +43,7 @@ class Machine:
         fractional: Whether the backend has IBM's fractional gates, RX and RZZ.
         target: The backend's gates less those. IBM rejects them under twirling, and RZZ at most
             of the angles that it could be bound to.
+        transpiled: The circuits used most recently, last.
     """
 
     _known: ClassVar["WeakKeyDictionary[BackendV2, Machine]"] = WeakKeyDictionary()
@@ -46,9 +52,8 @@ class Machine:
         self._version = version
         # Kept, since the version may be its id.
         self.target = self._whole_target = backend.target
-        self.fractional = isinstance(backend, runtime.IBMBackend | FakeBackendV2) and any(
-            gate in self.target for gate in ("rx", "rzz")
-        )
+        from_ibm = isinstance(backend, runtime.IBMBackend | FakeBackendV2)
+        self.fractional = from_ibm and any(gate in self.target for gate in ("rx", "rzz"))
         if self.fractional:
             self.target = convert_to_target(
                 backend.configuration(), backend.properties(), include_fractional_gates=False
@@ -56,8 +61,9 @@ class Machine:
         self.repetition_delay = (
             getattr(backend, "default_rep_delay", None) or _USUAL_REPETITION_DELAY
         )
-        self.calibration_circuits = cache(partial(calibration_circuits, target=self.target))
-        self.compiled: OrderedDict[Any, Any] = OrderedDict()
+        self.chip = Chip(self.target)
+        self.noise = Noise(self.target, backend.properties() if from_ibm else None)
+        self.transpiled: OrderedDict[Any, Any] = OrderedDict()
 
     @classmethod
     def of(cls, backend: BackendV2) -> "Machine":
@@ -74,6 +80,27 @@ class Machine:
         return any(entry is not None and entry.error for entry in entries)
 
 
+class GatesOnly(BackendV2):
+    """A backend that can be transpiled for, and leads to no account."""
+
+    max_circuits = None
+
+    def __init__(self, name: str, target: Any) -> None:
+        super().__init__(name=name)
+        self._gates = target
+
+    @property
+    def target(self) -> Any:
+        return self._gates
+
+    @classmethod
+    def _default_options(cls) -> Options:
+        return Options()
+
+    def run(self, run_input: Any, **options: Any) -> Any:
+        raise NotImplementedError(f"This copy of {self.name} is only for transpiling.")
+
+
 class Connection:
     """A backend and perhaps a session. Copies share both; a pickle holds only their names.
 
@@ -87,7 +114,7 @@ class Connection:
             raise ValueError(f"session must be a Batch or a Session; got {session!r}.")
         by_account = isinstance(backend, str) and not backend.startswith("ibm:fake_")
         if isinstance(backend, str) and backend.startswith("ibm:") and backend != "ibm:":
-            backend = _by_name(backend.removeprefix("ibm:"), session or get_cm_session())
+            backend = _by_name(backend.removeprefix("ibm:"), session or _open_session())
         elif not isinstance(backend, BackendV2):
             raise ValueError(f"backend must be 'ibm:NAME' or a Qiskit backend; got {backend!r}.")
         if _calibrated(backend).num_qubits is None:
@@ -95,7 +122,7 @@ class Connection:
         self.name: str = backend.name
         self.hardware = by_account or not isinstance(backend, SIMULATORS)
         self._by_name = by_account or isinstance(backend, runtime.IBMBackend)
-        self._instance = vars(backend).get("_instance")
+        self._instance = internals.ibm_instance(backend)
         self._backend = backend
         self._session = session
         self._saved_session: tuple[Any, str] | None = None
@@ -125,7 +152,7 @@ class Connection:
 
     def mode(self) -> Any:
         """The session that the next job belongs in, if any: the given one, else an open `with`."""
-        session = self.session or get_cm_session()
+        session = self.session or _open_session()
         if session is None or session.backend() == self.name:
             return session
         if self.session is None and not self.hardware:
@@ -134,6 +161,12 @@ class Connection:
             f"The {type(session).__name__} is on {session.backend()}, and the device is on "
             f"{self.name}. Use one backend for both."
         )
+
+    def seconds_billed_for(self, session: Any) -> float:
+        """What a Session has cost so far. IBM bills its waiting too, unlike a Batch's."""
+        if session is None or isinstance(session, runtime.Batch):
+            return 0.0
+        return _ask(self.name, session.usage, self.backend) or 0.0
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Connection":
         twin = object.__new__(Connection)
@@ -161,15 +194,28 @@ def _by_name(name: str, session: Any, instance: str | None = None) -> Any:
     if name.startswith("fake_"):
         return _fake(name)
     if session is not None and name in ("least_busy", session.backend()):
-        return session._backend
+        return runtime.SamplerV2(mode=session).backend()
 
     def connect() -> Any:
         service = runtime.QiskitRuntimeService(**({"instance": instance} if instance else {}))
         if name == "least_busy":
-            return service.least_busy(operational=True, simulator=False)
+            return service.least_busy(operational=True, simulator=False, filters=_runs_any_circuit)
         return service.backend(name)
 
     return _ask(name, connect)
+
+
+def _runs_any_circuit(backend: Any) -> bool:
+    """Nighthawk does not, and its shots take 16 times as long as a Heron's."""
+    return {"if_else", "reset"} <= set(backend.configuration().supported_instructions)
+
+
+def _open_session() -> Any:
+    """The Batch or Session of an open `with` block, if any."""
+    # A Sampler that is given no mode takes that one, and refuses if there is none.
+    with suppress(ValueError):
+        return runtime.SamplerV2().mode
+    return None
 
 
 def _calibrated(backend: Any) -> Any:
@@ -188,17 +234,29 @@ def _ask(name: str, request: Callable[[], Any], backend: Any = None) -> Any:
             f"'ibm:{name}' needs an IBM Quantum account, and none was found. Get an API key at "
             "https://quantum.cloud.ibm.com. Then save it with qiskit_ibm_runtime."
             "QiskitRuntimeService.save_account(token=..., instance=...), or set QISKIT_IBM_TOKEN "
-            "and QISKIT_IBM_INSTANCE. 'ibm:fake_torino' runs here with no account."
+            "and QISKIT_IBM_INSTANCE. 'ibm:fake_fez' runs here with no account."
         )
     except QiskitBackendNotFoundError:
+        wanted = "with conditions and resets" if name == "least_busy" else repr(name)
         failure = ValueError(
-            f"Your IBM account has no backend {name!r} available. "
-            "QiskitRuntimeService().backends() lists those that it has."
+            f"Your IBM account has no backend {wanted} available. "
+            f"QiskitRuntimeService().backends() lists those that it has.{upgrade_advice()}"
         )
     except Exception as error:
-        failure = ConnectionError(f"Could not reach 'ibm:{name}'. {describe(error, backend)}")
+        cause = describe(error, backend)
+        failure = ConnectionError(f"Could not reach 'ibm:{name}'. {cause}{upgrade_advice()}")
     # Raised out here, so that the original error, which may quote the token, is not attached.
     raise failure
+
+
+def upgrade_advice() -> str:
+    """A sentence to follow any refusal, since IBM does not say how it turns an old client away."""
+    if Version(runtime.__version__) >= _FIRST_CURRENT_CLIENT:
+        return ""
+    return (
+        f" Your qiskit-ibm-runtime, {runtime.__version__}, asks for a version of IBM's API that "
+        f"ended on 2027-01-01. Upgrade it with: {UPGRADE_COMMAND}"
+    )
 
 
 def describe(error: BaseException, backend: Any = None) -> str:

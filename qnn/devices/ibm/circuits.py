@@ -1,24 +1,93 @@
-"""Turn a circuit shape into a Qiskit circuit, and price the transpiled one."""
+"""From a tape to a transpiled circuit, whose angles are bound afterwards."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from itertools import groupby
+from itertools import count, groupby
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pennylane as qml
-from pennylane_qiskit.converter import circuit_to_qiskit
+from pennylane.ops import MeasurementValue
+from pennylane_qiskit.converter import QISKIT_OPERATION_MAP
 from qiskit import ClassicalRegister, QuantumCircuit, QuantumRegister
-from qiskit.circuit import ParameterVector
+from qiskit.circuit import Measure, ParameterVector
 
-from qnn.devices.ibm.program import Shape
+from qnn.devices.ibm import gates as rewriting
+from qnn.devices.ibm.gates import NamedGate
 
 REGISTER = "bits"
+# IBM's shorter measurement, for results that the circuit goes on to use.
+MID_MEASURE = "measure_2"
+MEASURES = ("measure", MID_MEASURE)
 # What each instruction takes of a qubit's control memory, from IBM's guide "Job limits".
-_MEMORY = {"rz": 1, "delay": 1, "sx": 2, "x": 2, "measure": 10, "reset": 17}
+_MEMORY = {"rz": 1, "delay": 1, "sx": 2, "x": 2, "measure": 10, MID_MEASURE: 10, "reset": 17}
 _MEMORY_OTHER, _MEMORY_START = 5, 50
+
+
+class Shape(NamedTuple):
+    """All that transpiling depends on. Each gate's `angles` are columns of the angle matrix.
+
+    A shot has one bit for each wire in `read`, then one for each mid-circuit measurement.
+    """
+
+    n_wires: int
+    gates: tuple[NamedGate, ...]
+    read: tuple[int, ...]
+
+    @property
+    def n_bits(self) -> int:
+        return len(self.read) + sum(gate.name == "Measure" for gate in self.gates)
+
+    @property
+    def dynamic(self) -> bool:
+        return any(gate.when for gate in self.gates)
+
+
+class FlatTape:
+    """A preprocessed tape, taken apart into a shape and rows of angles.
+
+    Attributes:
+        shape: The circuit without its angles.
+        angles: Shape (rows, angles).
+        columns: For each measurement, the bits of a shot that it reads.
+    """
+
+    def __init__(self, tape: qml.tape.QuantumScript, *, simplify: bool) -> None:
+        self.tape = tape
+        self.shots = int(tape.shots.total_shots)
+        # Sorted, so that the numbering does not depend on which input bits are set.
+        labels = sorted(tape.wires, key=lambda label: (len(repr(label)), repr(label)))
+        index = {label: position for position, label in enumerate(labels)}
+        gates = rewriting.bind_input_bits(rewriting.flatten(tape.operations, index), len(labels))
+        if simplify:
+            gates = rewriting.simplify(gates, len(labels))
+        gates = list(rewriting.expand(gates))
+
+        values = [angle for gate in gates for angle in gate.angles]
+        self.angles = np.empty((1 if tape.batch_size is None else tape.batch_size, len(values)))
+        for column, value in enumerate(values):
+            self.angles[:, column] = value
+        if not np.isfinite(self.angles).all():
+            raise ValueError("A gate's angle is NaN or infinite; nothing was sent.")
+        counter = count()
+        numbered = (
+            gate._replace(angles=tuple(next(counter) for _ in gate.angles)) for gate in gates
+        )
+
+        on_wires = (mp.wires for mp in tape.measurements if mp.mv is None)
+        read = list(qml.wires.Wires.all_wires(list(on_wires))) or labels[:1]
+        self.shape = Shape(len(labels), tuple(numbered), tuple(index[label] for label in read))
+        self.columns = [self._columns(mp, read) for mp in tape.measurements]
+
+    def _columns(self, mp: Any, read: list[Any]) -> list[int]:
+        if mp.mv is None:
+            return [read.index(label) for label in mp.wires]
+        order = rewriting.measurement_order(self.tape.operations)
+        values = [mp.mv] if isinstance(mp.mv, MeasurementValue) else mp.mv
+        measures = (measure for value in values for measure in value.measurements)
+        return [len(read) + order[measure.meas_uid] for measure in measures]
 
 
 def empty_circuit(n_qubits: int, n_bits: int) -> QuantumCircuit:
@@ -26,98 +95,107 @@ def empty_circuit(n_qubits: int, n_bits: int) -> QuantumCircuit:
     return QuantumCircuit(QuantumRegister(n_qubits, "q"), ClassicalRegister(n_bits, REGISTER))
 
 
-@qml.QueuingManager.stop_recording()
-def to_qiskit(shape: Shape) -> QuantumCircuit:
-    """The circuit with unbound angles. The plugin converts each unitary stretch."""
+def to_qiskit(shape: Shape, mid_measure: Any = None) -> QuantumCircuit:
+    """The circuit with unbound angles, in the Qiskit gates that the plugin maps ours to."""
     circuit = empty_circuit(shape.n_wires, shape.n_bits)
     angles = ParameterVector("a", sum(len(gate.angles) for gate in shape.gates))
     mid_bits = circuit.clbits[::-1][len(shape.read) :]
     unwritten = iter(mid_bits)
     for when, run in groupby(shape.gates, attrgetter("when")):
         with circuit.if_test((mid_bits[when[0]], when[1])) if when else nullcontext():
-            for unitary, gates in groupby(run, lambda gate: gate.name not in ("Measure", "Reset")):
-                if unitary:
-                    ops = [
-                        getattr(qml, gate.name)(*(angles[i] for i in gate.angles), wires=gate.wires)
-                        for gate in gates
-                    ]
-                    body = circuit_to_qiskit(
-                        qml.tape.QuantumScript(ops), shape.n_wires, measure=False
-                    )
-                    # One by one, so that a condition holds up only the qubits that it uses.
-                    for step in body.data:
-                        circuit.append(step.operation, [body.find_bit(q)[0] for q in step.qubits])
-                    continue
-                for gate in gates:
-                    if gate.name == "Reset":
-                        circuit.reset(gate.wires[0])
-                    else:
-                        circuit.measure(gate.wires[0], next(unwritten))
+            for gate in run:
+                if gate.name == "Measure":
+                    circuit.append(mid_measure or Measure(), gate.wires, [next(unwritten)])
+                elif gate.name == "Reset":
+                    circuit.reset(gate.wires[0])
+                else:
+                    kind = QISKIT_OPERATION_MAP[gate.name]
+                    circuit.append(kind(*(angles[i] for i in gate.angles)), gate.wires)
     for column, wire in enumerate(shape.read):
         circuit.measure(wire, circuit.clbits[~column])
     return circuit
 
 
-class Compiled:
-    """A circuit in the backend's own gates, and what a shot of it costs.
+class Instruction(NamedTuple):
+    """One instruction of a transpiled circuit, taken out of any condition.
+
+    Attributes:
+        qubits: Positions in `Transpiled.qubits`.
+        column: The bit of a shot that a measurement writes.
+        when: (column, value): it acts only if that bit has that value.
+    """
+
+    operation: Any
+    qubits: tuple[int, ...]
+    column: int | None
+    when: tuple[int, int] | None
+
+
+class Transpiled:
+    """A shape in the backend's own gates, and what a shot of it costs.
 
     Every condition is counted as taken.
 
     Attributes:
-        instructions: How often each (name, qubits) occurs.
-        qubits: The physical qubits in use.
-        readers: The physical qubit behind each bit of a shot.
-        readout_errors: The chance that each bit of a shot is misread.
+        qubits: The physical qubits that the transpiler chose.
+        circuit: The circuit on those qubits alone, numbered from 0, so that it can be moved.
+        angle_columns: The shape's angle behind each of the circuit's parameters.
+        counts: How often each (name, qubits) occurs.
+        readers: The (name, qubit) of the measurement behind each bit of a shot.
         measures_midway: Whether a measured qubit or its result is used again.
-        broadcasts: The measured bits that conditions test.
-        fidelity: The chance that no gate errs.
+        tested_bits: The number of measured bits that conditions test.
         seconds: The length of the longest path.
         memory: Control instructions on the busiest qubit.
     """
 
-    def __init__(self, circuit: QuantumCircuit, target: Any) -> None:
-        circuit.global_phase = 0
-        self.circuit = circuit
-        self.angle_columns = [parameter.index for parameter in circuit.parameters]
-        self.instructions: Counter[tuple[str, tuple[int, ...]]] = Counter()
-        self.readers = [0] * circuit.num_clbits
-        self.readout_errors = np.zeros(circuit.num_clbits)
-        self.fidelity = 1.0
-        conditions = (step.operation for step in circuit.data if step.is_control_flow())
-        self.broadcasts = len({operation.condition[0] for operation in conditions})
-        self.measures_midway = self.broadcasts > 0
+    def __init__(self, shape: Shape, whole: QuantumCircuit, target: Any) -> None:
+        self.shape = shape
+        steps = [step for step in whole.data if step.name != "barrier"]
+        in_use = sorted(
+            {q for step in steps for q in step.qubits}, key=lambda q: whole.find_bit(q)[0]
+        )
+        self.qubits = tuple(whole.find_bit(qubit).index for qubit in in_use)
+        self.circuit = QuantumCircuit(QuantumRegister(len(in_use), "q"), *whole.cregs)
+        moved = dict(zip(in_use, self.circuit.qubits, strict=True))
+        for step in steps:
+            self.circuit.append(step.replace(qubits=[moved[qubit] for qubit in step.qubits]))
+        self.angle_columns = [parameter.index for parameter in self.circuit.parameters]
+
+        columns = range(shape.n_bits)[::-1]
+        self.instructions = list(_walk(self.circuit, range(len(in_use)), columns, None))
+        self.counts = Counter((each.operation.name, each.qubits) for each in self.instructions)
+        self.two_qubit_gates = sum(n for (_, on), n in self.counts.items() if len(on) == 2)
+        self.tested_bits = len({each.when[0] for each in self.instructions if each.when})
+        self.readers = [("measure", 0)] * shape.n_bits
+        self.measures_midway = self.tested_bits > 0
         measured: set[int] = set()
         clock: dict[int, float] = defaultdict(float)
         memory: dict[int, int] = defaultdict(int)
-        for step, qubits in _walk(circuit, range(circuit.num_qubits)):
-            self.instructions[step.name, qubits] += 1
-            properties = target[step.name].get(qubits) if step.name in target else None
-            error = getattr(properties, "error", None) or 0.0
+        for operation, qubits, column, _ in self.instructions:
+            name, physical = operation.name, tuple(self.qubits[qubit] for qubit in qubits)
             self.measures_midway |= not measured.isdisjoint(qubits)
-            if step.name == "measure":
+            if column is not None:
                 measured.update(qubits)
-                column = ~circuit.find_bit(step.clbits[0]).index
-                self.readers[column], self.readout_errors[column] = qubits[0], error
-            else:
-                self.fidelity *= 1 - error
+                self.readers[column] = name, qubits[0]
+            properties = target[name].get(physical) if name in target else None
             end = max(clock[qubit] for qubit in qubits) + (getattr(properties, "duration", 0) or 0)
             for qubit in qubits:
                 clock[qubit] = end
-                memory[qubit] += _MEMORY.get(step.name, _MEMORY_OTHER)
-        self.qubits = sorted(clock)
+                memory[qubit] += _MEMORY.get(name, _MEMORY_OTHER)
         self.seconds = max(clock.values())
         self.memory = _MEMORY_START + max(memory.values())
-        self.two_qubit_gates = sum(n for (_, on), n in self.instructions.items() if len(on) == 2)
 
 
 def _walk(
-    circuit: QuantumCircuit, physical: Sequence[int]
-) -> Iterator[tuple[Any, tuple[int, ...]]]:
-    place = dict(zip(circuit.qubits, physical, strict=True))
+    circuit: QuantumCircuit, qubits: Sequence[int], columns: Sequence[int], when: Any
+) -> Iterator[Instruction]:
+    position = dict(zip(circuit.qubits, qubits, strict=True))
+    column = dict(zip(circuit.clbits, columns, strict=True))
     for step in circuit.data:
-        qubits = tuple(place[qubit] for qubit in step.qubits)
+        on = tuple(position[qubit] for qubit in step.qubits)
+        bits = [column[bit] for bit in step.clbits]
         if step.is_control_flow():
-            for block in step.operation.blocks:
-                yield from _walk(block, qubits)
+            bit, value = step.operation.condition
+            yield from _walk(step.operation.blocks[0], on, bits, (column[bit], int(value)))
         elif step.name != "barrier":
-            yield step, qubits
+            yield Instruction(step.operation, on, bits[0] if bits else None, when)

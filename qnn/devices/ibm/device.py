@@ -1,30 +1,27 @@
 """A PennyLane device that sends each batch of circuits to IBM as one Sampler job."""
 
 import math
-from collections.abc import Callable, Sequence
+import uuid
+import warnings
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import pennylane as qml
 from pennylane.devices import ExecutionConfig
+from pennylane.measurements import Shots
 from pennylane_qiskit.remote import RemoteDevice
 from qiskit import transpile
-from qiskit_aer import AerSimulator
 
 from qnn import _checks
-from qnn.devices.ibm import jobs as ibm_jobs
-from qnn.devices.ibm import preprocess
-from qnn.devices.ibm.backends import Connection, Machine, describe
-from qnn.devices.ibm.cap import ShotCap
-from qnn.devices.ibm.circuits import Compiled, to_qiskit
-from qnn.devices.ibm.forecast import forecast
-from qnn.devices.ibm.gradient import shift_conditionals
-from qnn.devices.ibm.jobs import JobError, Pub
-from qnn.devices.ibm.local import LocalBackend, simulation
-from qnn.devices.ibm.plan import Plan, current_rehearsal, dry_run
-from qnn.devices.ibm.program import Program, Shape
-from qnn.devices.ibm.sampler import Options, submitter
-from qnn.devices.ibm.step import Step
+from qnn.devices.ibm import caps, jobs, preprocess, simulation
+from qnn.devices.ibm.backends import Connection, GatesOnly, Machine
+from qnn.devices.ibm.circuits import MID_MEASURE, FlatTape, Shape, Transpiled, to_qiskit
+from qnn.devices.ibm.gates import DEFER, NamedGate
+from qnn.devices.ibm.jobs import Job, JobError, Options
+from qnn.devices.ibm.packing import Packing, Pub
+from qnn.devices.ibm.plan import Plan, current_dry_run, dry_run
 
 __all__ = ["IBMDevice", "JobError", "Plan", "dry_run"]
 
@@ -35,16 +32,19 @@ class IBMDevice(RemoteDevice):
     """An IBM backend, real or fake, for any model's `device=` and for your own QNodes.
 
     A batch of circuits is one job, split only at IBM's limits. Each circuit shape is transpiled
-    once, and its angles are bound afterwards. Copies and pickles share the cap on shots, and a
-    pickle holds no token.
+    once, and its angles are bound afterwards. Small circuits run side by side. Copies and pickles
+    share the caps, and a pickle holds no token.
 
     Args:
-        backend: A Qiskit backend, or "ibm:NAME". "ibm:fake_torino" and the other fakes run
-            locally. "ibm:ibm_torino" and "ibm:least_busy" use the account that Qiskit finds.
+        backend: A Qiskit backend, or "ibm:NAME". "ibm:fake_fez" and the other fakes run
+            locally. "ibm:ibm_fez" and "ibm:least_busy" use the account that Qiskit finds.
         wires: A number or labels. By default a circuit may use any labels.
         shots: For circuits that name none; 1,024 by default.
         max_shots: The running cap on all shots sent. By default, real hardware takes 1,000,000
             from one program, and simulators have no cap. `math.inf` lifts it.
+        max_seconds: The same for estimated processor time, of which real hardware takes 300.
+        pack: Whether independent circuits share a shot, on disjoint qubits that the backend's
+            calibration chooses. Fake backends do not model the crosstalk between them.
         noise: False runs a simulated backend's gates and layout without its errors.
         seed: Makes a simulated backend repeat; by default a model's seed does. Each job still
             draws new samples.
@@ -60,7 +60,7 @@ class IBMDevice(RemoteDevice):
         job_ids: The id of each job that this device has sent.
 
     Example:
-        >>> device = qnn.IBMDevice("ibm:fake_torino", readout_mitigation=True, seed=0)
+        >>> device = qnn.IBMDevice("ibm:fake_fez", readout_mitigation=True, seed=0)
         >>> net = qnn.Network([2, 1], device=device, shots=2000)
     """
 
@@ -73,6 +73,8 @@ class IBMDevice(RemoteDevice):
         *,
         shots: int | None = None,
         max_shots: float | None = None,
+        max_seconds: float | None = None,
+        pack: bool = True,
         noise: bool = True,
         seed: _checks.Seed = None,
         readout_mitigation: bool = False,
@@ -95,21 +97,26 @@ class IBMDevice(RemoteDevice):
         self._connection = connection = Connection(backend, session)
         if connection.hardware and not noise:
             raise ValueError(f"noise=False needs a fake backend, and {connection.name} is real.")
-        self._cap = ShotCap(
-            math.inf if max_shots is None and not connection.hardware else max_shots
-        )
+        self._packs = _checks.choice("pack", pack, (True, False))
+        # What real hardware enforces, and so what a dry run answers for.
+        self._hardware_caps = {
+            "shots": caps.Cap("shots", max_shots),
+            "seconds": caps.Cap("seconds", max_seconds),
+        }
+        self._caps = {
+            unit: caps.Cap(unit, math.inf) if limit is None and not connection.hardware else cap
+            for (unit, cap), limit in zip(
+                self._hardware_caps.items(), (max_shots, max_seconds), strict=True
+            )
+        }
+        self._default_shots = Shots(None if shots is None else _checks.integer("shots", shots))
+        self._transpiling = {"optimization_level": 3, "seed_transpiler": 0, **transpile_options}
         self.any_labels = wires is None
         self.job_ids: list[str] = []
+        size = SimpleNamespace(num_qubits=connection.backend.num_qubits)
+        # The connection alone may hold what leads to the account, so the plugin gets only a size.
         super().__init__(
-            connection.backend.num_qubits if wires is None else wires,
-            connection.backend,
-            session=session,
-            **{"optimization_level": 3, "seed_transpiler": 0, **transpile_options},
-        )
-        # The connection alone holds what leads to the account.
-        del self._backend, self._compile_backend, self._service
-        self._shots = qml.measurements.Shots(
-            None if shots is None else _checks.integer("shots", shots)
+            size.num_qubits if wires is None else wires, size, session=session, **self._transpiling
         )
 
     def __repr__(self) -> str:
@@ -121,6 +128,11 @@ class IBMDevice(RemoteDevice):
         return f"ibm:{self._connection.name}"
 
     @property
+    def shots(self) -> Shots:
+        """The shots of a circuit that names none, if they were given."""
+        return self._default_shots
+
+    @property
     def backend(self) -> Any:
         """The Qiskit backend."""
         return self._connection.backend
@@ -129,13 +141,14 @@ class IBMDevice(RemoteDevice):
     def compile_backend(self) -> Any:
         """The backend that circuits are transpiled for."""
         machine, backend = Machine.of(self.backend), self.backend
-        return LocalBackend(backend.name, machine.target) if machine.fractional else backend
+        return GatesOnly(backend.name, machine.target) if machine.fractional else backend
 
     @property
     def service(self) -> Any:
         """The Runtime service of a real backend."""
-        return getattr(self.backend, "_service", None)
+        return None if self._connection.simulated else getattr(self.backend, "service", None)
 
+    # The plugin's `qiskit_session` reads and sets this name.
     @property
     def _session(self) -> Any:
         return self._connection.session
@@ -154,8 +167,23 @@ class IBMDevice(RemoteDevice):
 
     @property
     def shots_left(self) -> int | None:
-        """What the running cap still allows, or None without a cap."""
-        return self._cap.left
+        """What the cap on shots still allows, or None without one."""
+        return self._caps["shots"].left
+
+    @property
+    def seconds_left(self) -> float | None:
+        """What the cap on seconds still allows, or None without one."""
+        return self._caps["seconds"].left
+
+    def side_by_side(self, n_wires: int) -> int:
+        """About how many circuits of this width share a shot."""
+        chip = self._chip
+        if chip is None or n_wires > chip.target.num_qubits:
+            return 1
+        turns = [NamedGate("RY", (wire,), (wire,)) for wire in range(n_wires)]
+        chain = [NamedGate("CNOT", (wire - 1, wire)) for wire in range(1, n_wires)]
+        shape = Shape(n_wires, (*turns, *chain), tuple(range(n_wires)))
+        return chip.capacity(self._transpiled(shape))
 
     def reseed(self, seed: _checks.Seed) -> None:
         """Take a model's seed for the next job, unless this device was given its own."""
@@ -167,7 +195,10 @@ class IBMDevice(RemoteDevice):
     ) -> tuple[qml.CompilePipeline, ExecutionConfig]:
         config = replace(execution_config or ExecutionConfig(), use_device_gradient=False)
         if config.gradient_method in ("best", "parameter-shift", qml.gradients.param_shift):
-            arguments = {"fallback_fn": shift_conditionals, **config.gradient_keyword_arguments}
+            arguments = {
+                "fallback_fn": preprocess.shift_conditionals,
+                **config.gradient_keyword_arguments,
+            }
             config = replace(config, gradient_keyword_arguments=arguments)
         steps = preprocess.pipeline(
             self.name,
@@ -181,70 +212,88 @@ class IBMDevice(RemoteDevice):
     def execute(self, circuits: Any, execution_config: ExecutionConfig | None = None) -> Any:
         if isinstance(circuits, qml.tape.QuantumScript):
             return self.execute([circuits])[0]
-        rehearsal = current_rehearsal(self._connection.hardware)
-        optimise = self._transpile_args["optimization_level"] != 0
-        programs = [Program(tape, optimise=optimise) for tape in circuits]
-        step = Step(programs, self._compile)
-        if self._mitigate:
-            step.add_calibrations(Machine.of(self.backend).calibration_circuits)
-        jobs = ibm_jobs.split(step.pubs, self._options.twirl)
-        session = self._connection.mode()
-        if rehearsal is not None:
-            delay = self._options.repetition_delay
-            delay = Machine.of(self.backend).repetition_delay if delay is None else delay
-            rehearsal.count(self._connection.name, jobs, delay, self._cap.left)
-            noisy = self.noisy
-            pairs = zip(programs, step.compiled, strict=True)
-            return tuple(forecast(*pair, noisy, rehearsal.rng) for pair in pairs)
-        submits = [self._submitter(pubs, session) for pubs in jobs]
-        bits = ibm_jobs.run(
-            jobs, submits, self._cap, self.job_ids, lambda e: describe(e, self.backend)
+        totals = current_dry_run(self._connection.hardware)
+        machine, options = Machine.of(self.backend), self._options
+        simplify = self._transpiling["optimization_level"] != 0
+        tapes = [FlatTape(tape, simplify=simplify) for tape in circuits]
+        packing = Packing(tapes, self._transpiled, self._chip, options.billed_shots, self._mitigate)
+        delay = options.repetition_delay
+        batch = jobs.split(
+            packing.pubs, options, machine.repetition_delay if delay is None else delay
         )
+        session = self._connection.mode()
+        if totals is not None:
+            totals.count(self._connection.name, batch, packing.n_circuits, self._hardware_caps)
+            noisy = self.noisy
+            bits = [simulation.forecast(pub, machine, noisy, totals.rng) for pub in packing.pubs]
+            return packing.results(bits)
+        bits = self._run(packing.pubs, batch, session)
         if self.tracker.active:
-            self.tracker.update(
-                batches=1,
-                jobs=len(jobs),
-                executions=sum(len(pub.angles) for pub in step.pubs),
-                shots=sum(pub.executions for pubs in jobs for pub in pubs),
-            )
+            bill = jobs.total_bill(batch)
+            self.tracker.update(batches=1, jobs=len(batch), executions=packing.n_circuits, **bill)
             self.tracker.record()
-        return step.results(bits)
+        return packing.results(bits)
 
-    def _compile(self, shape: Shape) -> Compiled:
+    def _run(self, pubs: list[Pub], batch: list[Job], session: Any) -> list[np.ndarray]:
+        """The bits of each pub. Half a batch is of no use, so all of it must fit under the caps."""
+        bill, seconds = jobs.total_bill(batch), self._caps["seconds"]
+        left = seconds.limit - self._connection.seconds_billed_for(session)
+        if bill["seconds"] > left:
+            raise caps.over_cap(seconds, bill["seconds"], max(min(left, seconds.left), 0))
+        caps.charge(self._caps, bill)
+        if not self._connection.simulated:
+            return jobs.send(batch, self.backend, session, self._options, self._caps, self.job_ids)
+        if self._options.twirls or self._options.decouples:
+            warnings.warn("A simulated backend ignores twirling and decoupling.", stacklevel=2)
+        self.job_ids += [str(uuid.uuid4()) for _ in batch]
+        noise = self._noise, self.noisy
+        return [simulation.simulate(pub, self.backend, *noise, self._rng) for pub in pubs]
+
+    @property
+    def _chip(self) -> Any:
+        """What circuits are packed on; None if they must stay where the transpiler puts them."""
+        packs = self._packs and self._transpiling.get("initial_layout") is None
+        return Machine.of(self.backend).chip if packs else None
+
+    def _transpiled(self, shape: Shape) -> Transpiled:
         machine = Machine.of(self.backend)
-        if shape.dynamic and "if_else" not in machine.target:
+        self._refuse_what_cannot_run(shape, machine.target)
+        # Aer does not know the shorter measurement.
+        short = MID_MEASURE in machine.target and (
+            not self._connection.simulated
+            or (self._noise and simulation.is_plain_fake(self.backend))
+        )
+        key = shape, short, repr(sorted(self._transpiling.items()))
+        transpiled = machine.transpiled.pop(key, None)
+        if transpiled is None:
+            mid_measure = machine.target.operation_from_name(MID_MEASURE) if short else None
+            transpiled = Transpiled(shape, self._transpile(shape, mid_measure), machine.target)
+        machine.transpiled[key] = transpiled
+        if len(machine.transpiled) > _KEPT_SHAPES:
+            machine.transpiled.popitem(last=False)
+        return transpiled
+
+    def _refuse_what_cannot_run(self, shape: Shape, target: Any) -> None:
+        name = self._connection.name
+        if shape.dynamic and "if_else" not in target:
             raise ValueError(
-                f"{self._connection.name} cannot run gates that depend on a measurement. "
+                f"{name} cannot run gates that depend on a measurement. "
                 'Use another backend, tries=1 or mcm_method="deferred".'
             )
+        if "reset" not in target and any(gate.name == "Reset" for gate in shape.gates):
+            raise ValueError(f"{name} cannot reset a qubit. {DEFER}")
         if shape.dynamic and self._options.decouples:
             raise ValueError(
                 "IBM rejects dynamical decoupling with gates that depend on a measurement. "
                 "Turn dynamical_decoupling off, or use tries=1."
             )
-        key = shape, repr(sorted(self._transpile_args.items()))
-        compiled = machine.compiled.pop(key, None)
-        if compiled is None:
-            compiled = Compiled(self._transpile(shape), machine.target)
-        machine.compiled[key] = compiled
-        if len(machine.compiled) > _KEPT_SHAPES:
-            machine.compiled.popitem(last=False)
-        return compiled
 
-    def _transpile(self, shape: Shape) -> Any:
+    def _transpile(self, shape: Shape, mid_measure: Any) -> Any:
         always = shape._replace(gates=tuple(gate._replace(when=None) for gate in shape.gates))
-        [circuit] = self.compile_circuits([to_qiskit(always)])
+        [circuit] = self.compile_circuits([to_qiskit(always, mid_measure)])
         if not shape.dynamic:
             return circuit
         # Qiskit lays out without looking inside conditions, which can scatter their qubits.
         layout = circuit.layout and circuit.layout.initial_index_layout(filter_ancillas=True)
-        options = {"initial_layout": layout, **self._transpile_args}
-        return transpile(to_qiskit(shape), self.compile_backend, **options)
-
-    def _submitter(self, pubs: Sequence[Pub], session: Any) -> Callable[[Sequence[Any]], Any]:
-        backend, seed = self.backend, None
-        if self._connection.simulated:
-            seed = int(self._rng.integers(1, 2**31))
-            run = simulation(backend, pubs, self.noisy) if self._noise else AerSimulator().run
-            backend = LocalBackend(backend.name, Machine.of(backend).target, run)
-        return submitter(backend, session, self._options.for_job(seed))
+        options = {"initial_layout": layout, **self._transpiling}
+        return transpile(to_qiskit(shape, mid_measure), self.compile_backend, **options)

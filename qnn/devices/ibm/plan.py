@@ -5,7 +5,8 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,12 +16,10 @@ import joblib
 import numpy as np
 
 from qnn import _checks
-from qnn.devices.ibm.cap import program_id
-from qnn.devices.ibm.jobs import Pub
+from qnn.devices.ibm.caps import Cap, program_id
+from qnn.devices.ibm.jobs import Job, total_bill
 from qnn.devices.survivors import survivors
-
-# From IBM's guide "Workload usage": a job takes this, plus a delay and a circuit for each shot.
-JOB_OVERHEAD_SECONDS = 2.0
+from qnn.errors import NoSurvivorsError
 
 
 @dataclass(frozen=True)
@@ -30,15 +29,19 @@ class Plan:
     Attributes:
         backend: The backend's name.
         circuits: Circuits in all, counting each row of angles.
-        shots: Shots in all.
+        shots: The shots that IBM would bill. One serves all the circuits that run side by side.
         jobs: Sampler jobs in all.
         qubits: Physical qubits of the widest circuit.
         two_qubit_gates: Two-qubit gates of the largest transpiled circuit.
         seconds: Estimated processor time, which is what IBM bills. Queueing is extra.
         surviving_share: Expected share of shots that pass postselection or are one-hot.
-        shots_left: What the running cap still allows, or None without a cap.
-        within_cap: Whether `shots` fits under the cap.
-        complete: False if the dry run ran out of time, so that totals are lower bounds.
+        shots_left: What the cap on shots still allows, or None without one. A fake backend
+            that was given no cap answers for the real machine.
+        within_cap: Whether the run fits under both caps.
+        complete: False if the dry run ended early, so that totals are lower bounds.
+        seconds_left: Like `shots_left`, for the cap on seconds.
+        side_by_side: The most circuits that share a shot.
+        survives: False if the run would stop because a circuit loses every shot.
     """
 
     backend: str
@@ -52,6 +55,9 @@ class Plan:
     shots_left: int | None
     within_cap: bool
     complete: bool
+    seconds_left: float | None = None
+    side_by_side: int = 1
+    survives: bool = True
 
     def __str__(self) -> str:
         bound = "" if self.complete else "at least "
@@ -61,13 +67,20 @@ class Plan:
             "shots": f"{bound}{self.shots:,}",
             "jobs": f"{bound}{self.jobs:,}",
             "qubits": self.qubits,
+            "side by side": self.side_by_side,
             "two-qubit gates": f"{self.two_qubit_gates:,}",
             "estimated seconds": f"{bound}{self.seconds:,.0f}",
             "surviving shots": f"{self.surviving_share:.0%}",
         }
-        if self.shots_left is not None:
-            verdict = "" if self.within_cap else ", too few for this run"
-            rows["left under the cap"] = f"{self.shots_left:,} shots{verdict}"
+        if not self.survives:
+            rows["surviving shots"] = "none of some circuit's, which would stop the run"
+        for unit, needed, left in [
+            ("shots", self.shots, self.shots_left),
+            ("seconds", self.seconds, self.seconds_left),
+        ]:
+            if left is not None:
+                verdict = "" if needed <= left else ", too few for this run"
+                rows[f"cap on {unit}"] = f"{left:,.0f} left on hardware{verdict}"
         return "\n".join(f"{label:<20}{value}" for label, value in rows.items())
 
 
@@ -75,7 +88,7 @@ class _OutOfTime(BaseException):
     """Ends a dry run from inside the model's loop, past any `except Exception`."""
 
 
-class Rehearsal:
+class DryRun:
     """The running totals of one dry run."""
 
     def __init__(self, time_limit: float) -> None:
@@ -83,48 +96,54 @@ class Rehearsal:
         self.process = os.getpid()
         self._deadline = time.monotonic() + time_limit
         self._backends: dict[str, None] = {}
-        self._caps: list[int] = []
-        self._circuits = self._shots = self._jobs = self._qubits = self._two_qubit_gates = 0
-        self._seconds = 0.0
+        self._totals: Counter[str] = Counter()
+        self._largest: Counter[str] = Counter()
+        self._left: dict[str, Any] = {}
 
-    def count(self, name: str, jobs: Sequence[Sequence[Pub]], delay: float, left: Any) -> None:
-        """Add one step's jobs, whose shots are `delay` seconds apart."""
-        if self._jobs and time.monotonic() > self._deadline:
+    def count(
+        self, backend: str, jobs: Sequence[Job], n_circuits: int, caps: Mapping[str, Cap]
+    ) -> None:
+        """Add the jobs of one batch of circuits."""
+        if self._totals["jobs"] and time.monotonic() > self._deadline:
             raise _OutOfTime
-        self._backends[name] = None
-        self._caps += [] if left is None else [left]
-        self._jobs += len(jobs)
-        self._seconds += JOB_OVERHEAD_SECONDS * len(jobs)
-        for pub in (pub for pubs in jobs for pub in pubs):
-            self._circuits += len(pub.angles)
-            self._shots += pub.executions
-            self._seconds += pub.executions * (delay + pub.compiled.seconds)
-            self._qubits = max(self._qubits, len(pub.compiled.qubits))
-            self._two_qubit_gates = max(self._two_qubit_gates, pub.compiled.two_qubit_gates)
+        self._backends[backend] = None
+        self._totals.update(total_bill(jobs), jobs=len(jobs), circuits=n_circuits)
+        for unit, cap in caps.items():
+            if (left := cap.left) is not None:
+                self._left[unit] = min(left, self._left.get(unit, left))
+        for pub in (pub for job in jobs for pub in job.pubs.values() if not pub.calibrates):
+            circuits = [placement.circuit for placement in pub.placements]
+            self._largest |= Counter(
+                side_by_side=len(circuits),
+                qubits=max(len(circuit.qubits) for circuit in circuits),
+                two_qubit_gates=max(circuit.two_qubit_gates for circuit in circuits),
+            )
 
-    def plan(self, noted: list[tuple[float, float]], complete: bool) -> Plan:
-        if not self._jobs:
+    def plan(self, noted: list[tuple[float, float]], complete: bool, survives: bool) -> Plan:
+        if not self._totals["jobs"]:
             raise ValueError(
                 "Nothing would be sent to an IBM device. Give the model device='ibm:NAME'."
             )
         kept, drawn = np.reshape(noted, (-1, 2)).sum(axis=0)
-        left = min(self._caps, default=None)
         return Plan(
             backend=", ".join(self._backends),
-            circuits=self._circuits,
-            shots=self._shots,
-            jobs=self._jobs,
-            qubits=self._qubits,
-            two_qubit_gates=self._two_qubit_gates,
-            seconds=self._seconds,
-            surviving_share=float(kept / drawn) if drawn else 1.0,
-            shots_left=left,
-            within_cap=left is None or self._shots <= left,
+            circuits=self._totals["circuits"],
+            shots=self._totals["shots"],
+            jobs=self._totals["jobs"],
+            qubits=self._largest["qubits"],
+            two_qubit_gates=self._largest["two_qubit_gates"],
+            seconds=self._totals["seconds"],
+            surviving_share=float(kept / drawn) if drawn else float(survives),
+            shots_left=self._left.get("shots"),
+            within_cap=all(self._totals[unit] <= left for unit, left in self._left.items()),
             complete=complete,
+            seconds_left=self._left.get("seconds"),
+            side_by_side=self._largest["side_by_side"],
+            survives=survives,
         )
 
 
-_current: ContextVar[Rehearsal | None] = ContextVar("rehearsal", default=None)
+_current: ContextVar[DryRun | None] = ContextVar("dry_run", default=None)
 
 
 def _marker() -> str:
@@ -132,11 +151,11 @@ def _marker() -> str:
     return f"qnn-dry-run-{program_id()}-"
 
 
-def current_rehearsal(hardware: bool) -> Rehearsal | None:
+def current_dry_run(hardware: bool) -> DryRun | None:
     """The dry run that this call is part of, if any."""
-    rehearsal = _current.get()
-    if rehearsal is not None and rehearsal.process == os.getpid():
-        return rehearsal
+    totals = _current.get()
+    if totals is not None and totals.process == os.getpid():
+        return totals
     if hardware and any(Path(tempfile.gettempdir()).glob(f"{_marker()}*")):
         # The work may have started this thread or process, whose jobs it cannot count.
         raise RuntimeError(
@@ -157,18 +176,19 @@ def dry_run(work: Any, /, *args: Any, time_limit: float = 60.0, **kwargs: Any) -
     Args:
         work: A method such as `model.fit`, a network, or any function. An estimator stands for
             its `fit`, and a `QAOA` for its `solve`.
-        *args: Passed to `work`, as are further keywords.
+        *args: Passed to `work`.
         time_limit: Seconds after which to stop and report the totals so far.
+        **kwargs: Passed to `work`.
 
     Example:
-        >>> net = qnn.Network([2, 1], device="ibm:fake_torino", shots=1000)
-        >>> qnn.dry_run(net, net.init(seed=0), [[0, 1], [1, 0]]).shots
-        2000
+        >>> net = qnn.Network([2, 1], device="ibm:fake_fez", shots=1000)
+        >>> qnn.dry_run(net, net.init(seed=0), [[0, 1], [1, 0]]).shots  # both rows at once
+        1000
     """
-    rehearsal = Rehearsal(_checks.number("time_limit", time_limit))
-    function, args, kwargs = _understudy(work, args, kwargs)
+    totals = DryRun(_checks.number("time_limit", time_limit))
+    function, args, kwargs = _copy_without_callbacks(work, args, kwargs)
     noted: list[tuple[float, float]] = []
-    tokens = _current.set(rehearsal), survivors.set(noted)
+    tokens = _current.set(totals), survivors.set(noted)
     try:
         with (
             tempfile.NamedTemporaryFile(prefix=_marker()),
@@ -179,15 +199,19 @@ def dry_run(work: Any, /, *args: Any, time_limit: float = 60.0, **kwargs: Any) -
                 # Under jit the circuits could otherwise be sent after the dry run has ended.
                 sys.modules["jax"].block_until_ready(result)
     except _OutOfTime:
-        return rehearsal.plan(noted, complete=False)
+        return totals.plan(noted, complete=False, survives=True)
+    except NoSurvivorsError:
+        return totals.plan(noted, complete=False, survives=False)
     finally:
         _current.reset(tokens[0])
         survivors.reset(tokens[1])
-    return rehearsal.plan(noted, complete=True)
+    return totals.plan(noted, complete=True, survives=True)
 
 
-def _understudy(work: Any, args: tuple, kwargs: dict) -> tuple[Callable[..., Any], tuple, dict]:
-    """A copy of the work with no callbacks, which could save or log a model trained on no data."""
+def _copy_without_callbacks(
+    work: Any, args: tuple, kwargs: dict
+) -> tuple[Callable[..., Any], tuple, dict]:
+    """A callback could save or log a model that was trained on forecasts."""
     if not callable(work):
         work = getattr(work, "fit", None) or getattr(work, "solve", work)
     if not callable(work):

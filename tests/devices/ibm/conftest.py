@@ -3,9 +3,18 @@ import pytest
 
 @pytest.fixture
 def jobs(monkeypatch):
-    """The (circuit, angles, shots) of each job that reaches the Runtime's Sampler."""
-    from qiskit_ibm_runtime import SamplerV2
+    """Each job that a device runs, as the (circuit, angles, shots) that IBM would be sent."""
+    from qnn.devices.ibm.device import IBMDevice
+    from qnn.devices.ibm.packing import assemble
 
-    seen, run = [], SamplerV2.run
-    monkeypatch.setattr(SamplerV2, "run", lambda self, pubs: seen.append(pubs) or run(self, pubs))
+    seen, run = [], IBMDevice._run
+
+    def record(device, pubs, batch, session):
+        width = device.backend.num_qubits
+        for job in batch:
+            own = job.pubs.values()
+            seen.append([(assemble(pub.placements, width), pub.angles, pub.shots) for pub in own])
+        return run(device, pubs, batch, session)
+
+    monkeypatch.setattr(IBMDevice, "_run", record)
     return seen

@@ -188,8 +188,8 @@ def test_copies_of_a_used_device_go_on_alike(clone, backend):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"backend": "ibm:fake_torin"}, "nearest are fake_torino"),
-        ({"backend": "fake_torino"}, "'ibm:NAME'"),
+        ({"backend": "ibm:fake_fe"}, "nearest are fake_fez"),
+        ({"backend": "fake_fez"}, "'ibm:NAME'"),
         ({"backend": "ibm:"}, "'ibm:NAME'"),
         ({"shots": 0}, "shots"),
         ({"max_shots": -1}, "max_shots"),

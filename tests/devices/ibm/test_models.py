@@ -1,4 +1,4 @@
-"""Every model on fake backends: right with noise off, and still useful under FakeTorino's."""
+"""Every model on fake backends: right with noise off, and still useful under FakeFez's."""
 
 import copy
 import pickle
@@ -14,13 +14,13 @@ from sklearn.preprocessing import StandardScaler
 
 import qnn
 
-TORINO = "ibm:fake_torino"
+FEZ = "ibm:fake_fez"
 BITS, OR = np.array([[0, 0], [0, 1], [1, 0], [1, 1]]), np.array([0, 1, 1, 1])
 POINTS = np.array([[0, 0], [3, 3], [3.1, 2.7], [0.2, 0.1]])
 
 
 def quiet(seed=0):
-    return qnn.IBMDevice(TORINO, noise=False, seed=seed)
+    return qnn.IBMDevice(FEZ, noise=False, seed=seed)
 
 
 def triangle(n_clusters):
@@ -82,7 +82,7 @@ def test_with_noise_off_qaoa_is_the_simulators(problem):
 
 
 def test_qaoa_tunes_on_the_simulator_unless_asked(jobs):
-    qaoa = qnn.QAOA(triangle(2), device=TORINO, seed=0)
+    qaoa = qnn.QAOA(triangle(2), device=FEZ, seed=0)
     result = qaoa.solve()
     assert (result.cost, result.tuned_on, len(jobs)) == (1, "simulator", 1)
     assert 0.8 < result.valid_share < 1
@@ -90,7 +90,7 @@ def test_qaoa_tunes_on_the_simulator_unless_asked(jobs):
     assert len(jobs) == 1 + 3 + 1
 
 
-@pytest.mark.parametrize("device", ["ibm:fake_manila", FakeManilaV2(), qnn.IBMDevice(TORINO)])
+@pytest.mark.parametrize("device", ["ibm:fake_manila", FakeManilaV2(), qnn.IBMDevice(FEZ)])
 def test_a_models_seed_repeats_also_in_a_pickled_copy(device):
     def two_calls(net):
         return np.array([net(net.init(seed=0), BITS) for _ in range(2)])
@@ -106,7 +106,7 @@ def test_a_models_seed_repeats_also_in_a_pickled_copy(device):
 @pytest.mark.parametrize("encoding", ["angle", "basis"])
 @pytest.mark.parametrize("order", [1, 2])
 def test_the_noisy_activation_is_within_three_hundredths(order, encoding):
-    net = qnn.Network([2, 1], order, encoding=encoding, device=TORINO, shots=30_000, seed=0)
+    net = qnn.Network([2, 1], order, encoding=encoding, device=FEZ, shots=30_000, seed=0)
     for theta in np.linspace(0, np.pi / 2, 7):
         params = net.pack([([[0.4 * theta], [0.5 * theta]], [0.1 * theta])])
         assert net(params, [1, 1])[0] == pytest.approx(qnn.activation(theta, order), abs=0.03)
@@ -114,7 +114,7 @@ def test_the_noisy_activation_is_within_three_hundredths(order, encoding):
 
 def test_or_trains_under_noise_with_one_job_a_step(jobs):
     start = [([[0.1], [0.9]], [0.1])]
-    model = qnn.RUSClassifier((), encoding="basis", device=TORINO, random_state=0)
+    model = qnn.RUSClassifier((), encoding="basis", device=FEZ, random_state=0)
     model.set_params(initial_weights=start, max_iter=12).fit(BITS, OR)
     assert totals(jobs) == (12, 12 * 4 * 5, 12 * 4 * 5 * 1024)
     np.testing.assert_array_equal(model.predict(BITS), OR)
@@ -123,7 +123,7 @@ def test_or_trains_under_noise_with_one_job_a_step(jobs):
 def test_a_model_moves_from_the_simulator_and_trains_on(jobs):
     model = qnn.RUSClassifier((), random_state=0, max_iter=3).fit(BITS, OR)
     before = model.predict_proba(BITS)
-    model.set_params(device=TORINO, shots=4000, warm_start=True, max_iter=8)
+    model.set_params(device=FEZ, shots=4000, warm_start=True, max_iter=8)
     np.testing.assert_allclose(model.predict_proba(BITS), before, atol=0.06)
     model.fit(BITS, OR)
     assert len(jobs) == 1 + 8
@@ -133,12 +133,12 @@ def test_a_model_moves_from_the_simulator_and_trains_on(jobs):
 def test_several_classes_at_order_2_survive_the_move():
     X, y = load_iris(return_X_y=True)
     model = qnn.RUSClassifier(order=2, random_state=0).fit(X[::2], y[::2])
-    assert model.set_params(device=TORINO).score(X[1::6], y[1::6]) > 0.9
+    assert model.set_params(device=FEZ).score(X[1::6], y[1::6]) > 0.9
 
 
 @pytest.mark.parametrize("objective", ["sum", "variance"])
 def test_four_points_cluster_under_noise(objective):
-    model = qnn.QAOAClustering(2, objective, device=TORINO, random_state=0).fit(POINTS)
+    model = qnn.QAOAClustering(2, objective, device=FEZ, random_state=0).fit(POINTS)
     np.testing.assert_array_equal(model.labels_, [0, 1, 1, 0])
     assert model.max_qubits_ >= model.n_qubits_ and model.depth_ >= 1
     assert 0.5 < model.valid_share_ < 1
@@ -146,7 +146,7 @@ def test_four_points_cluster_under_noise(objective):
 
 def test_sub_problems_of_several_widths_share_a_job_under_noise():
     X = load_iris().data[::15]
-    model = qnn.QAOAClustering(3, device=TORINO, random_state=0, n_init=1).fit(X)
+    model = qnn.QAOAClustering(3, device=FEZ, random_state=0, n_init=1).fit(X)
     assert model.cost_ == pytest.approx(qnn.QAOAClustering(3, random_state=0).fit(X).cost_)
     assert model.valid_share_ > 0.75
 
@@ -155,14 +155,14 @@ def test_sub_problems_of_several_widths_share_a_job_under_noise():
     "grid", [{"levels": [0, 0.25, 0.5, 0.75]}, {"encoding": "binary", "precision": [0.5, 0.25]}]
 )
 def test_two_weights_regress_under_noise(grid):
-    model = qnn.QAOARegressor(fit_intercept=False, device=TORINO, random_state=0, **grid)
+    model = qnn.QAOARegressor(fit_intercept=False, device=FEZ, random_state=0, **grid)
     np.testing.assert_allclose(model.fit(*two_weights()).coef_, [0.25, 0.75])
     assert model.valid_share_ > 0.4
 
 
 def test_refined_regression_reaches_least_squares_under_noise():
     X, y = two_weights()
-    model = qnn.QAOARegressor(fit_intercept=False, device=TORINO, random_state=0, tol=1e-7)
+    model = qnn.QAOARegressor(fit_intercept=False, device=FEZ, random_state=0, tol=1e-7)
     np.testing.assert_allclose(model.fit(X, y).coef_, np.linalg.lstsq(X, y)[0], rtol=1e-5)
 
 
@@ -189,7 +189,7 @@ def test_retries_keep_ibms_rules_for_dynamic_circuits(jobs, order, tries):
 
 def test_a_dry_run_counts_what_a_fit_then_sends_and_changes_nothing(jobs):
     steps = []
-    model = qnn.RUSClassifier((), encoding="basis", device=TORINO, random_state=0, max_iter=3)
+    model = qnn.RUSClassifier((), encoding="basis", device=FEZ, random_state=0, max_iter=3)
     pipeline = make_pipeline("passthrough", model.set_params(callback=steps.append))
     plan = qnn.dry_run(pipeline, BITS, OR)
     assert not jobs and not steps and not hasattr(model, "params_")
@@ -197,15 +197,15 @@ def test_a_dry_run_counts_what_a_fit_then_sends_and_changes_nothing(jobs):
     assert (plan.jobs, plan.circuits, plan.shots) == totals(jobs)
     circuit = jobs[0][0][0]
     assert plan.two_qubit_gates == circuit.count_ops()["cz"] == 5
-    assert (plan.backend, plan.qubits, plan.complete) == ("fake_torino", 4, True)
+    assert (plan.backend, plan.qubits, plan.complete) == ("fake_fez", 4, True)
     # IBM's rule: two seconds a job, and for each shot a delay of 250 µs and the circuit.
-    length = circuit.estimate_duration(qnn.IBMDevice(TORINO).backend.target)
+    length = circuit.estimate_duration(qnn.IBMDevice(FEZ).backend.target)
     assert plan.seconds == pytest.approx(2 * 3 + plan.shots * (250e-6 + length))
     assert qnn.dry_run(model.predict, BITS).circuits == 4
 
 
 def test_a_dry_run_leaves_seeds_alone_and_expects_the_neurons_survivors():
-    net = qnn.Network([2, 1], 2, encoding="basis", device=TORINO, shots=4000, seed=0)
+    net = qnn.Network([2, 1], 2, encoding="basis", device=FEZ, shots=4000, seed=0)
     twin, params = copy.deepcopy(net), net.init(seed=0)
     plan = qnn.dry_run(net, params, BITS)
     success = net.success_probability(params, BITS)
@@ -216,7 +216,7 @@ def test_a_dry_run_leaves_seeds_alone_and_expects_the_neurons_survivors():
 @pytest.mark.parametrize(("nodes", "clusters"), [(4, 2), (3, 3)])
 def test_a_dry_run_expects_the_one_hot_share(nodes, clusters):
     problem = qnn.Problem.from_graph(nx.complete_graph(nodes), clusters)
-    qaoa, steps = qnn.QAOA(problem, device=TORINO, seed=0), []
+    qaoa, steps = qnn.QAOA(problem, device=FEZ, seed=0), []
     plan = qnn.dry_run(qaoa, callback=steps.append)
     assert qaoa.angles_ is None and not steps
     assert plan.surviving_share == pytest.approx(qaoa.solve().valid_share, abs=0.08)
@@ -229,7 +229,7 @@ def test_a_dry_run_takes_circuits_too_wide_for_a_state_vector():
 
 
 def test_a_dry_run_that_is_cut_short_says_so():
-    model = make_pipeline(StandardScaler(), qnn.RUSClassifier(device=TORINO, max_iter=10**9))
+    model = make_pipeline(StandardScaler(), qnn.RUSClassifier(device=FEZ, max_iter=10**9))
     plan = qnn.dry_run(model.fit, BITS, OR, time_limit=0)
     assert (plan.jobs, plan.complete) == (1, False)
     assert "at least" in str(plan)

@@ -111,7 +111,7 @@ def test_a_simulation_that_fails_says_why():
     ops = [qml.RY(0.3, wire) for wire in range(45)]
     tape = qml.tape.QuantumScript(ops, [qml.counts(wires=range(45))], shots=1)
     with pytest.raises(qnn.JobError, match="Insufficient memory"):
-        qml.execute([tape], qnn.IBMDevice("ibm:fake_torino", noise=False))
+        qml.execute([tape], qnn.IBMDevice("ibm:fake_fez", noise=False))
 
 
 def test_mitigation_undoes_unequal_readout_errors_in_the_same_job(jobs):

@@ -141,8 +141,8 @@ def test_with_no_account_the_error_says_how_to_make_one(monkeypatch, tmp_path):
         AccountManager.get(filename=str(tmp_path / "accounts.json"))
 
     monkeypatch.setattr(qiskit_ibm_runtime, "QiskitRuntimeService", look_for_account)
-    with pytest.raises(ConnectionError, match=r"save_account.*QISKIT_IBM_TOKEN.*fake_torino"):
-        qnn.IBMDevice("ibm:ibm_torino")
+    with pytest.raises(ConnectionError, match=r"save_account.*QISKIT_IBM_TOKEN.*fake_fez"):
+        qnn.IBMDevice("ibm:ibm_fez")
 
 
 def test_an_unknown_backend_and_noise_off_are_refused():

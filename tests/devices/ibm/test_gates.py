@@ -7,7 +7,7 @@ import pytest
 from qiskit.providers.fake_provider import GenericBackendV2
 
 import qnn
-from qnn.devices.ibm.program import Program
+from qnn.devices.ibm.circuits import FlatTape
 
 ROTATIONS = [qml.RY, qml.RY, qml.RX, qml.RZ]
 PAIR_ROTATIONS = [qml.CRY, qml.CRY, qml.CRZ, qml.CRX, qml.IsingZZ, qml.IsingXY, qml.IsingXX]
@@ -58,19 +58,19 @@ def random_circuit(rng, dynamic):
     )
 
 
-def distribution(program):
+def distribution(flat):
     """Exactly, over the wires read and each mid-circuit bit, which gets a wire of its own."""
     ops, bits = [], []
-    for gate in program.shape.gates:
+    for gate in flat.shape.gates:
         if gate.name == "Measure":
             bits.append(f"bit {len(bits)}")
             ops.append(qml.CNOT([gate.wires[0], bits[-1]]))
         elif gate.name == "Reset":
             ops.append(qml.CNOT([bits[-1], gate.wires[0]]))
         else:
-            op = getattr(qml, gate.name)(*program.angles[0, list(gate.angles)], wires=gate.wires)
+            op = getattr(qml, gate.name)(*flat.angles[0, list(gate.angles)], wires=gate.wires)
             ops.append(qml.ctrl(op, bits[gate.when[0]], gate.when[1]) if gate.when else op)
-    tape = qml.tape.QuantumScript(ops, [qml.probs(wires=[*program.shape.read, *bits])])
+    tape = qml.tape.QuantumScript(ops, [qml.probs(wires=[*flat.shape.read, *bits])])
     return qml.execute([tape], qml.device("default.qubit"))[0]
 
 
@@ -79,11 +79,11 @@ def test_random_circuits_keep_their_distribution(dynamic):
     rng = np.random.default_rng(int(dynamic))
     for _ in range(250):
         tape = random_circuit(rng, dynamic)
-        found = distribution(Program(tape, optimise=True))
+        found = distribution(FlatTape(tape, simplify=True))
         (expected,) = qml.execute([tape.copy(shots=None)], qml.device("default.qubit"))
         np.testing.assert_allclose(found.reshape(16, -1).sum(axis=1), expected, atol=1e-10)
         if dynamic:
-            uncut = distribution(Program(tape, optimise=False))
+            uncut = distribution(FlatTape(tape, simplify=False))
             np.testing.assert_allclose(found, uncut, atol=1e-10)
 
 
@@ -91,7 +91,7 @@ def test_a_wire_with_two_mirrors_turns_only_the_one_it_is_paired_with():
     ops = [qml.X(1), qml.X(2), qml.RY(0.8, 0), qml.CNOT([0, 1]), qml.CNOT([0, 2])]
     tape = qml.tape.QuantumScript([*ops, qml.IsingXY(1.0, [0, 1])], [qml.probs([0, 1, 2])], shots=1)
     (expected,) = qml.execute([tape.copy(shots=None)], qml.device("default.qubit"))
-    np.testing.assert_allclose(distribution(Program(tape, optimise=True)), expected, atol=1e-12)
+    np.testing.assert_allclose(distribution(FlatTape(tape, simplify=True)), expected, atol=1e-12)
 
 
 @pytest.fixture(scope="module")
