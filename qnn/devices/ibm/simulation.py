@@ -65,6 +65,14 @@ def simulate(
         return np.concatenate(parts, axis=-1)
 
     run = _own_run(backend, pub, noisy) if noise else AerSimulator().run
+    if not pub.calibrates:
+        return _run_parts(run, pub, rng)
+    # Its rows are copies of the first and the last, and each row costs Aer a circuit.
+    merged = pub._replace(angles=pub.angles[[0, -1]], shots=pub.shots * len(pub.angles) // 2)
+    return _run_parts(run, merged, rng).reshape(len(pub.angles), pub.shots, -1)
+
+
+def _run_parts(run: Callable[..., Any], pub: Pub, rng: np.random.Generator) -> np.ndarray:
     bound = (
         assemble((placement,), 1 + max(placement.qubits)).assign_parameters(row)
         for placement, angles in pub.parts()

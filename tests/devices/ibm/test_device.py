@@ -151,8 +151,8 @@ def test_a_gradient_is_one_job_and_one_transpilation(jobs, monkeypatch):
     for _ in range(2):
         qnode = qml.QNode(circuit, qnn.IBMDevice(backend, noise=False, seed=0), shots=SHOTS)
         np.testing.assert_allclose(qml.grad(qnode)(angles), expected, atol=2 * TOLERANCE)
-    # Each time the value, then all eight shifts as rows of one circuit.
-    assert [[len(pub[1]) for pub in pubs] for pubs in jobs] == [[1], [8], [1], [8]]
+    # Each time the value, then all eight shifts as rows of two circuits side by side.
+    assert [[len(pub[1]) for pub in pubs] for pubs in jobs] == [[1], [4], [1], [4]]
     assert len(transpiled) == 1
 
 
@@ -162,12 +162,17 @@ def test_tapes_of_mixed_shapes_and_shots_come_back_in_order(jobs):
         return qml.tape.QuantumScript(ops, [qml.counts(wires=range(len(bits)))], shots=shots)
 
     cases = [("10", 3), ("011", 3), ("01", 7), ("11", 3), ("00", 3)]
-    device = quiet()
+    device = quiet(pack=False)
     with qml.Tracker(device) as tracker:
         found = qml.execute([flipped(*case) for case in cases], device)
     assert list(found) == [dict([case]) for case in cases]
-    assert [[len(pub[1]) for pub in pubs] for pubs in jobs] == [[3, 1, 1]]
-    assert tracker.totals == {"batches": 1, "jobs": 1, "executions": 5, "shots": 19}
+    # A job has one number of shots, so the circuit that wants 7 runs three times.
+    assert [[(len(angles), shots) for _, angles, shots in pubs] for pubs in jobs] == [
+        [(6, 3), (1, 3)]
+    ]
+    seconds = pytest.approx(2 + 21 * 250e-6, abs=1e-3)
+    expected = {"batches": 1, "jobs": 1, "executions": 5, "shots": 21, "seconds": seconds}
+    assert tracker.totals == expected
 
 
 def test_no_rows_send_no_job(jobs):
