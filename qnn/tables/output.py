@@ -48,6 +48,8 @@ def write(
         name: _typed(table, name) if suffix in _WRITERS else table.cells[name]
         for name in (table.names if with_input else ())
     }
+    if "column1" in table.index and with_input:  # With no name it is known for an index again.
+        stored = {"": stored.pop("column1"), **stored}
     taken = set(map(fold, stored))
     for name, values in results.items():
         while fold(name) in taken:
