@@ -1,4 +1,8 @@
-"""Split measurements into parts that are read in the computational basis, in few circuits."""
+"""Split measurements into parts that are read in the computational basis, in few circuits.
+
+`qml.transforms.split_non_commuting` does not serve here. It refuses the variance of a sum, stops
+sharing wires once any observable is not a Pauli word, and leaves the rotations to the device.
+"""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -7,45 +11,75 @@ from typing import Any
 
 import pennylane as qml
 from pennylane.measurements import ExpectationMP, MeasurementProcess
+from pennylane.ops.qubit import BasisStateProjector
 
 from qnn import _arrays
 from qnn._arrays import is_traced
+from qnn.postselection.readers import OF_STATES
+
+Basis = dict[Hashable, Any]
+PAULIS = {"X": qml.X, "Y": qml.Y, "Z": qml.Z}
+LETTERS = {pauli: letter for letter, pauli in PAULIS.items()} | {qml.Identity: "Z"}
 
 
 @dataclass
 class Setting:
-    """Measurements that one circuit serves. `basis` is None if no other may join."""
+    """Measurements that one circuit serves.
 
-    basis: dict[Hashable, str] | None
-    rotations: dict[Hashable, list[qml.operation.Operator]] = field(default_factory=dict)
+    Attributes:
+        basis: The Pauli letter that each wire is read in, or None if no other part may join.
+        parts: The measurements.
+    """
+
+    basis: Basis | None
     parts: list[MeasurementProcess] = field(default_factory=list)
 
-    def admits(self, basis: dict[Hashable, str] | None) -> bool:
+    def admits(self, basis: Basis | None) -> bool:
         if basis is None or self.basis is None:
             return False
         return all(self.basis.get(wire, letter) == letter for wire, letter in basis.items())
 
+    def gates(self) -> list[qml.operation.Operator]:
+        """The rotations that take every part to the computational basis."""
+        if self.basis is None:
+            return self.parts[0].diagonalizing_gates()
+        paulis = (PAULIS[letter](wire) for wire, letter in self.basis.items() if letter != "Z")
+        return [gate for pauli in paulis for gate in pauli.diagonalizing_gates()]
+
 
 def place(part: MeasurementProcess, settings: list[Setting]) -> tuple[int, int]:
-    """Put `part` with the measurements that it commutes with, wire by wire."""
+    """Put `part` with the measurements that it commutes with, wire by wire.
+
+    Returns:
+        The index of its setting, and its own index in that.
+    """
     if part.obs is not None and any(map(is_traced, part.obs.data)):
         raise ValueError(f"Of a trainable observable, only expval can be deferred; got {part}.")
-    basis: dict[Hashable, str] | None = None
-    if part.obs is None:
-        basis = dict.fromkeys(part.wires, "Z")
-    elif len(part.obs.pauli_rep or ()) == 1:
-        basis = dict.fromkeys(part.wires, "Z") | dict(next(iter(part.obs.pauli_rep)))
+    basis = _basis(part)
     index = next((i for i, each in enumerate(settings) if each.admits(basis)), len(settings))
     if index == len(settings):
         settings.append(Setting(basis))
     setting = settings[index]
-    gates = part.obs.diagonalizing_gates() if part.obs is not None else []
-    for wires in {gate.wires for gate in gates} if basis is not None else [None]:
-        setting.rotations[wires] = [gate for gate in gates if wires in (None, gate.wires)]
     if setting.basis is not None and basis is not None:
         setting.basis |= basis
     setting.parts.append(part)
     return index, len(setting.parts) - 1
+
+
+def _basis(part: MeasurementProcess) -> Basis | None:
+    """The Pauli letters in which the eigenvalues of `part` are listed, if there are such."""
+    if isinstance(part, OF_STATES):
+        # A rotation of any wire would show in the state.
+        return None
+    computational = dict.fromkeys(part.wires, "Z")
+    observable = part.obs.base if isinstance(part.obs, qml.ops.SProd) else part.obs
+    if observable is None or isinstance(observable, BasisStateProjector):
+        return computational
+    factors = observable.operands if isinstance(observable, qml.ops.Prod) else [observable]
+    letters = {factor.wires[0]: LETTERS.get(type(factor)) for factor in factors if factor.wires}
+    if len(letters) < len(factors) or None in letters.values():
+        return None
+    return computational | letters
 
 
 def terms(measurement: MeasurementProcess) -> list[tuple[Any, MeasurementProcess | None]]:

@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pennylane as qml
 import pytest
@@ -5,6 +6,8 @@ from pennylane import numpy as pnp
 from scipy.sparse import csr_matrix
 
 import qnn
+from tests.frameworks import torch
+from tests.postselection import reference
 
 DEVICES = ["default.qubit", "lightning.qubit", "default.mixed"]
 
@@ -43,13 +46,13 @@ def test_gradient_with_shots(device):
     assert qml.grad(node)(pnp.array(0.512)) == pytest.approx(0.4899, abs=0.03)
 
 
-def test_torch_and_jax():
-    import jax
-    import torch
-
+def test_torch():
     x = torch.tensor(0.512, dtype=torch.float64, requires_grad=True)
     deferred(bell)(x).backward()
     assert x.grad.item() == pytest.approx(0.4899217584, abs=1e-9)
+
+
+def test_jax():
     assert jax.jit(jax.grad(deferred(bell)))(0.512) == pytest.approx(0.4899217584, abs=1e-5)
 
 
@@ -202,9 +205,7 @@ def test_all_wires_on_ibm_are_those_of_the_circuit():
     np.testing.assert_allclose(qnn.defer_postselection(node)(), [0, 0, 0, 1])
 
 
-def test_second_derivatives_are_right_or_refused():
-    import torch
-
+def test_second_derivatives_are_right_or_refused_under_torch_and_autograd():
     x = torch.tensor(0.512, dtype=torch.float64)
     for options in ({"max_diff": 2}, {"diff_method": "best"}):
         found = torch.autograd.functional.hessian(deferred(bell, **options), x)
@@ -213,3 +214,71 @@ def test_second_derivatives_are_right_or_refused():
         torch.autograd.functional.hessian(deferred(bell), x)
     with pytest.raises(NotImplementedError, match="max_diff=2"):
         qml.grad(qml.grad(deferred(bell)))(pnp.array(0.512))
+
+
+def test_tapes_must_be_run_as_they_are():
+    tapes, divide = qnn.defer_postselection(qml.tape.make_qscript(bell)(pnp.array(0.512)))
+    device = qml.device("default.qubit")
+    assert divide(qml.execute(tapes, device)) == pytest.approx(-np.cos(0.512))
+    shifted, combine = qml.gradients.param_shift(tapes)
+    with pytest.raises(ValueError, match="must be run as they are"):
+        divide(combine(qml.execute(shifted, device)))
+
+
+def test_a_circuit_that_does_not_postselect_is_left_to_any_tool():
+    def circuit(x):
+        qml.RX(x, 0)
+        return qml.expval(qml.Z(0))
+
+    x, node = pnp.array(0.4), deferred(circuit)
+    assert qml.gradients.param_shift(node)(x) == pytest.approx(-np.sin(0.4))
+    assert qml.fourier.qnode_spectrum(node)(x) == {"x": {(): [-1, 0, 1]}}
+
+
+@pytest.mark.parametrize("device", ["lightning.qubit", "default.mixed", "ibm"])
+def test_drawings_show_each_level(device):
+    device = qnn.IBMDevice("ibm:fake_manila") if device == "ibm" else qml.device(device)
+    node = qnn.defer_postselection(qml.QNode(bell, device, shots=100))
+    node = qml.transforms.merge_rotations(node)
+    assert "┤↗₁├" in qml.draw(node, level=0)(0.5)
+    assert "postselected" in qml.draw(node, level="user")(0.5)
+    for level in ("gradient", "device"):
+        assert "╰Probs" in qml.draw(node, level=level)(0.5)
+        assert "┤↗" not in qml.draw(node, level=level)(0.5)
+
+
+def test_applying_it_twice_or_changing_the_device_afterwards():
+    node = qnn.defer_postselection(deferred(bell))
+    assert len(node.compile_pipeline) == 1
+    for device in (qml.device("default.mixed", wires=[1, 0]), qml.device("lightning.qubit")):
+        moved = node.update(device=device, diff_method="best")
+        assert qml.grad(moved)(pnp.array(0.512)) == pytest.approx(0.4899217584)
+
+
+@pytest.mark.parametrize("scale", [1.5, 3, 4.3])
+@pytest.mark.parametrize("seed", range(4))
+def test_folding_leaves_a_circuit_without_noise_as_it_is(seed, scale):
+    circuit = random_circuit(seed, lambda _: qml.probs(wires=[2, 0, 1]))
+    angles = np.random.default_rng(seed).normal(size=(3, 4))
+    folded = qml.noise.fold_global(deferred(circuit), scale)
+    np.testing.assert_allclose(folded(angles), reference.value(circuit, angles), atol=1e-10)
+    widths = [
+        qml.workflow.construct_tape(each)(angles).num_wires for each in (folded, deferred(circuit))
+    ]
+    assert widths[0] <= widths[1] + 1
+
+
+def test_observables_that_look_alike_do_not_share_the_wrong_basis():
+    def observables():
+        return qml.prod(qml.X(0), qml.Y(0), qml.X(0)), qml.Y(0), 2 * qml.Y(0), qml.Projector([1], 0)
+
+    def circuit(measure):
+        qml.RX(0.7, 0), qml.CRX(1.1, [0, 1])
+        qml.measure(1, postselect=0)
+        return measure()
+
+    found = deferred(circuit)(lambda: [qml.var(each) for each in observables()])
+    rho = reference.density_matrix(reference.recorded(circuit, qml.probs), [0])
+    matrices = [qml.matrix(each) for each in observables()]
+    expected = [(rho @ each @ each).trace() - (rho @ each).trace() ** 2 for each in matrices]
+    np.testing.assert_allclose(found, np.real(expected), atol=1e-12)

@@ -1,11 +1,13 @@
 import math
 
+import jax
 import numpy as np
 import pennylane as qml
 import pytest
 from pennylane import numpy as pnp
 
 import qnn
+from tests.frameworks import torch
 
 WEIGHTS, BIAS = np.array([0.3, 0.5]), 0.25
 
@@ -26,7 +28,7 @@ def expected(angle, order=1):
 
 
 ANGLE = pnp.array(0.8)
-SLOPE = qml.grad(expected)(ANGLE)
+DERIVATIVE = qml.grad(expected)(ANGLE)
 
 
 @pytest.mark.parametrize("order", [1, 2, 3])
@@ -34,8 +36,8 @@ def test_superposed_inputs(order):
     node = qml.QNode(neuron, qml.device("default.qubit"), diff_method="parameter-shift")
     node = qnn.defer_postselection(node)
     assert node(0.8, order) == pytest.approx(expected(0.8, order), abs=1e-10)
-    slope = qml.grad(expected)(ANGLE, order)
-    assert qml.grad(node)(ANGLE, order) == pytest.approx(slope, abs=1e-10)
+    derivative = qml.grad(expected)(ANGLE, order)
+    assert qml.grad(node)(ANGLE, order) == pytest.approx(derivative, abs=1e-10)
 
 
 def test_high_order_with_pennylanes_own_measurements():
@@ -59,7 +61,7 @@ def test_retries_have_exact_shift_gradients(device):
 @pytest.mark.parametrize("device", ["default.qubit", "qnn.simulator"])
 def test_backprop_needs_no_transform(method, device):
     node = qml.QNode(neuron, qml.device(device), diff_method=method)
-    assert qml.grad(node)(ANGLE) == pytest.approx(SLOPE, abs=1e-10)
+    assert qml.grad(node)(ANGLE) == pytest.approx(DERIVATIVE, abs=1e-10)
 
 
 def test_sampling_and_drawing_need_no_transform():
@@ -103,20 +105,60 @@ def test_a_wrong_gradient_is_never_returned(function, device, options):
         qml.grad(node)(ANGLE)
 
 
-def test_the_guard_holds_under_gradient_transforms_torch_and_jax():
-    import jax
-    import torch
+SHIFTED = qml.QNode(neuron, qml.device("default.qubit"), diff_method="parameter-shift")
+ATTEMPTS = {
+    "transform": lambda: qml.gradients.param_shift(SHIFTED.update(diff_method="backprop"))(ANGLE),
+    "shots": lambda: qml.set_shots(SHIFTED.update(diff_method="best"), 100)(ANGLE),
+    "torch": lambda: SHIFTED(torch.tensor(0.8, requires_grad=True)),
+    "jax": lambda: jax.grad(SHIFTED)(0.8),
+    "jax.jit": lambda: jax.grad(jax.jit(SHIFTED))(0.8),
+    "split": lambda: qml.grad(qml.transforms.split_non_commuting(SHIFTED))(ANGLE),
+}
 
-    node = qml.QNode(neuron, qml.device("default.qubit"), diff_method="parameter-shift")
-    for attempt in (
-        lambda: qml.gradients.param_shift(node.update(diff_method="backprop"))(ANGLE),
-        lambda: node(torch.tensor(0.8, requires_grad=True)),
-        lambda: jax.grad(node)(0.8),
-        lambda: node.update(diff_method="best")(ANGLE, shots=100),
-        lambda: jax.grad(jax.jit(node))(0.8),
-    ):
+
+@pytest.mark.parametrize("name", ATTEMPTS)
+def test_the_guard_holds_under_other_tools(name):
+    for _ in range(2):
         with pytest.raises(qml.exceptions.QuantumFunctionError, match="defer_postselection"):
-            attempt()
+            ATTEMPTS[name]()
+
+
+def test_the_guard_leaves_nothing_on_the_qnode():
+    node = qml.transforms.split_non_commuting(qml.QNode(neuron, qml.device("default.qubit")))
+    found = node(0.8, measure=lambda: qml.expval(qml.Z("out") + qml.X("out") @ qml.X("b")))
+    assert found == pytest.approx(expected(0.8))
+    assert len(node.compile_pipeline) == 1
+
+
+def test_a_call_that_failed_halfway_does_not_spoil_the_qnode():
+    node = qml.QNode(neuron, qml.device("default.qubit"), diff_method="parameter-shift")
+    with pytest.raises(ZeroDivisionError):
+        node(0.8, measure=lambda: 1 / 0)
+    assert qml.grad(qnn.defer_postselection(node))(ANGLE) == pytest.approx(DERIVATIVE)
+    with pytest.raises(qml.exceptions.QuantumFunctionError, match="defer_postselection"):
+        qml.grad(node)(ANGLE)
+
+
+def test_a_transformed_quantum_function_needs_no_transform_under_backprop():
+    node = qml.QNode(qml.transforms.merge_rotations(neuron), qml.device("default.qubit"))
+    assert qml.grad(node)(ANGLE) == pytest.approx(DERIVATIVE)
+
+
+class Layer(qml.operation.Operation):
+    @staticmethod
+    def compute_decomposition(angle, wires):
+        return qml.tape.make_qscript(neuron)(angle).operations
+
+
+def test_a_neuron_inside_a_template_is_deferred_or_refused():
+    @qml.qnode(qml.device("default.qubit"), diff_method="parameter-shift")
+    def node(angle):
+        Layer(angle, ["a", "b", 0, "out"])
+        return qml.expval(qml.Z("out"))
+
+    assert qml.grad(qnn.defer_postselection(node))(ANGLE) == pytest.approx(DERIVATIVE)
+    with pytest.raises(qml.exceptions.QuantumFunctionError, match="defer_postselection"):
+        qml.grad(node)(ANGLE)
 
 
 @pytest.mark.parametrize(
@@ -145,13 +187,13 @@ def test_methods_that_pennylane_gets_wrong_for_probabilities(device, method):
     if (device, method) == ("default.mixed", "adjoint"):
         method = "backprop"
     node = qnn.defer_postselection(qml.QNode(neuron, qml.device(device), diff_method=method))
-    assert qml.grad(node)(ANGLE) == pytest.approx(SLOPE, abs=1e-10)
+    assert qml.grad(node)(ANGLE) == pytest.approx(DERIVATIVE, abs=1e-10)
 
 
 def test_adjoint_after_the_transform():
     node = qnn.defer_postselection(qml.QNode(neuron, qml.device("default.qubit")))
-    with pytest.raises(ValueError, match="before applying"):
-        node.update(diff_method="adjoint")(ANGLE)
+    node = node.update(diff_method="adjoint", device_vjp=True)
+    assert qml.grad(node)(ANGLE) == pytest.approx(DERIVATIVE, abs=1e-10)
 
 
 def test_the_simulators_adjoint_of_probabilities():
@@ -186,7 +228,7 @@ def test_a_batch_on_twelve_wires_keeps_its_rows_apart_or_is_refused():
 
     rows, bias, deferred = pnp.array([0.4, 2.0]), pnp.array(0.5), qnn.defer_postselection(circuit)
     np.testing.assert_allclose(deferred(rows, bias), [circuit(row, bias) for row in rows])
-    slopes = [qml.grad(circuit, argnums=1)(row, bias) for row in rows]
-    np.testing.assert_allclose(qml.jacobian(deferred, argnums=1)(rows, bias), slopes)
+    derivatives = [qml.grad(circuit, argnums=1)(row, bias) for row in rows]
+    np.testing.assert_allclose(qml.jacobian(deferred, argnums=1)(rows, bias), derivatives)
     with pytest.raises(qml.exceptions.QuantumFunctionError, match="defer_postselection"):
         circuit(rows, bias, inputs=8)

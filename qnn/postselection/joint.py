@@ -1,0 +1,233 @@
+"""From a postselected tape to circuits with no postselection, and from their results to its own."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from operator import itemgetter
+from typing import Any
+
+import pennylane as qml
+from pennylane.measurements import MeasurementProcess, StateMeasurement, StateMP
+from pennylane.operation import Operator
+from pennylane.tape import QuantumScript
+from pennylane.templates.core import SubroutineOp
+
+from qnn._arrays import is_traced
+from qnn.devices.kinds import bits_per_wire
+from qnn.devices.measured import differentiable_once
+from qnn.errors import NoSurvivorsError
+from qnn.postselection import readers
+from qnn.postselection.deferral import Deferral, all_wires, is_postselection, with_wires
+from qnn.postselection.host import Host
+from qnn.postselection.readers import OF_STATES, SAMPLED, Reader
+from qnn.postselection.settings import Setting, place, terms
+from qnn.simulator.memory import GENERAL_BYTES, require_memory
+from qnn.simulator.repairs import repaired
+
+# What a transform returns: tapes, and the function that turns their results into one.
+Batch = tuple[Sequence[QuantumScript], Callable[[Sequence[Any]], Any]]
+
+
+def unchanged(tape: QuantumScript) -> Batch:
+    return [tape], itemgetter(0)
+
+
+def postselects(tape: QuantumScript) -> bool:
+    return any(map(is_postselection, opened(tape.operations)))
+
+
+def opened(operations: Sequence[Operator]) -> Iterator[Operator]:
+    """The operations, with each template that measures inside replaced by its gates."""
+    for op in operations:
+        # Of PennyLane's own operators, only these hold gates that a user chose.
+        holds_any = isinstance(op, SubroutineOp | qml.ops.Prod)
+        if (holds_any or not type(op).__module__.startswith("pennylane.")) and op.has_decomposition:
+            with qml.QueuingManager.stop_recording():
+                inside = list(opened(op.decomposition()))
+            if any(isinstance(gate, qml.ops.MidMeasure) for gate in inside):
+                yield from inside
+                continue
+        yield op
+
+
+@qml.QueuingManager.stop_recording()
+def joint_circuits(tape: QuantumScript, host: Host) -> Batch:
+    """The circuits that measure each result of `tape` jointly with its success."""
+    asks_success = any(isinstance(each, readers.SuccessMP) for each in tape.measurements)
+    if not (asks_success or postselects(tape)):
+        return unchanged(tape)
+    deferral = deferral_on(host, tape)
+    _require_room(deferral, host, tape.batch_size)
+    backprop = host.backpropagates(QuantumScript([], [qml.probs(tape.wires)], shots=tape.shots))
+    _refuse_differences_of_states(tape, host)
+    ask = _safe_probabilities(tape, host, backprop)
+
+    settings: list[Setting] = []
+    sums = [
+        [(weight, part and place(part, settings)) for weight, part in terms(measurement)]
+        for measurement in deferral.measurements
+    ]
+    tapes, all_readers, operations = [], [], deferral.operations
+    for setting in settings:
+        all_readers.append([_reader(part, deferral, host, ask) for part in setting.parts])
+        joints = [reader.joint for reader in all_readers[-1]]
+        new = QuantumScript(operations + setting.gates(), joints, shots=tape.shots)
+        parameters = new.get_parameters(trainable_only=False)
+        new.trainable_params = qml.math.get_trainable_indices(parameters)
+        tapes.append(new)
+        # One circuit is enough to record each snapshot.
+        operations = [op for op in operations if not isinstance(op, qml.Snapshot)]
+
+    combine = partial(_combine, sums, all_readers)
+    if tape.shots.has_partitioned_shots:
+        return tapes, partial(_for_each_entry, combine, tape.shots)
+    # The fresh wires can take a circuit to the width where PennyLane mixes a batch's rows.
+    tapes, restore = repaired(tapes) if backprop else (tapes, tuple)
+    return tapes, lambda results: combine(restore(results), tape.shots.total_shots)
+
+
+def deferral_on(host: Host, tape: QuantumScript) -> Deferral:
+    """The deferral of `tape` that suits the device."""
+    for measurement in tape.measurements:
+        if not isinstance(measurement, SAMPLED + readers.AVERAGED + OF_STATES):
+            raise ValueError(
+                "defer_postselection gives expval, var, probs, counts, sample, state, "
+                "density_matrix, purity, vn_entropy and mutual_info. Return one of those in "
+                f"place of {type(measurement).__name__}."
+            )
+    operations = list(opened(tape.operations))
+    unselected = any(
+        isinstance(op, qml.ops.MidMeasure) and op.postselect is None for op in operations
+    )
+    if unselected and not host.mixed and any(type(each) is StateMP for each in tape.measurements):
+        raise ValueError(
+            "A measurement that is not postselected leaves a mixed state, which qml.state cannot "
+            "hold. Use qml.density_matrix."
+        )
+    # PennyLane would take finite differences of a conditional gate, even with shots.
+    conditional = (op for op in operations if isinstance(op, qml.ops.Conditional))
+    trainable = any(qml.math.requires_grad(value) for op in conditional for value in op.data)
+    # Without shots the device would take the wires itself, and not say how many it lacks, nor
+    # where they are in its state.
+    of_states = any(isinstance(each, OF_STATES) for each in tape.measurements)
+    left_to_device = bool(tape.shots) or (host.wires is None and not of_states)
+    whole = QuantumScript(operations, tape.measurements, shots=tape.shots)
+    dynamic = host.hardware or (left_to_device and not trainable)
+    return Deferral(_with_true_snapshots(whole, host), host.wires, dynamic)
+
+
+def _require_room(deferral: Deferral, host: Host, batch_size: int | None) -> None:
+    if bits := bits_per_wire(host.device):
+        n_wires = QuantumScript(deferral.operations).num_wires
+        advice = f"With postselection deferred, the circuit has {n_wires} wires."
+        require_memory((2,) * (n_wires * bits), GENERAL_BYTES * (batch_size or 1), advice)
+
+
+def _refuse_differences_of_states(tape: QuantumScript, host: Host) -> None:
+    """PennyLane refuses to shift a state, but takes its differences and drops their phases."""
+    if (
+        host.diff_method
+        in ("finite-diff", "spsa", qml.gradients.finite_diff, qml.gradients.spsa_grad)
+        and any(isinstance(each, OF_STATES) for each in tape.measurements)
+        and any(map(is_traced, tape.get_parameters(trainable_only=False)))
+    ):
+        raise ValueError(
+            "To differentiate a postselected state, density matrix or entropy, use "
+            "diff_method='backprop' on default.qubit or default.mixed."
+        )
+
+
+def _safe_probabilities(tape: QuantumScript, host: Host, backprop: bool) -> readers.ProbabilitiesOf:
+    """How to ask for probabilities, so that the QNode's gradient method is right or refuses."""
+    if backprop or not host.diff_method or host.max_diff > 1:
+        return partial(readers.probabilities_of, mixed=backprop and host.mixed)
+    # A second derivative would see the division alone, and take the circuit's for zero.
+    once = partial(differentiable_once, sources=tape.get_parameters(trainable_only=False))
+    return lambda wires: (qml.probs(wires=wires), once)
+
+
+def _reader(
+    part: MeasurementProcess, deferral: Deferral, host: Host, ask: readers.ProbabilitiesOf
+) -> Reader:
+    if isinstance(part, SAMPLED):
+        return readers.SampleReader(part, deferral)
+    if isinstance(part, OF_STATES):
+        # Lightning simulates its idle wires too.
+        return readers.StateReader(part, deferral, () if host.mixed else host.wires or ())
+    return readers.RatioReader(part, deferral, ask)
+
+
+def _combine(
+    sums: list[list[Any]], all_readers: list[list[Reader]], results: Any, shots: int | None
+) -> Any:
+    """Each measurement's result, as the weighted sum of its parts."""
+
+    def term(weight: Any, where: tuple[int, int] | None) -> Any:
+        if where is None:
+            return 1.0 if weight is None else qml.math.real(weight)
+        circuit, position = where
+        result = results[circuit][position] if len(all_readers[circuit]) > 1 else results[circuit]
+        value = all_readers[circuit][position](result, shots)
+        return value if weight is None else value * qml.math.real(weight)
+
+    values = []
+    for parts in sums:
+        first, *others = (term(*each) for each in parts)
+        values.append(sum(others, first))
+    return values[0] if len(values) == 1 else tuple(values)
+
+
+def _for_each_entry(combine: Callable[..., Any], shot_vector: Any, results: Any) -> tuple:
+    values = []
+    for index, shots in enumerate(shot_vector):
+        try:
+            values.append(combine([result[index] for result in results], shots))
+        except NoSurvivorsError as error:
+            raise NoSurvivorsError(
+                f"Entry {index} of the shot vector failed, and each entry needs survivors of its "
+                f"own. {error} ShotAdaptiveOptimizer always takes single shots; use another."
+            ) from None
+    return tuple(values)
+
+
+def _with_true_snapshots(tape: QuantumScript, host: Host) -> QuantumScript:
+    """Give each snapshot the postselected result of the circuit before it.
+
+    The device would record the state as it is, with the failed branches in it.
+    """
+    if not any(isinstance(op, qml.Snapshot) for op in tape.operations):
+        return tape
+    operations, gates = [], []
+    for op in tape.operations:
+        if not isinstance(op, qml.Snapshot):
+            operations.append(op)
+            gates.append(op)
+            continue
+        measurement = with_wires(op.hyperparameters["measurement"], all_wires(tape, host.wires))
+        shots = op.hyperparameters["shots"]
+        before = QuantumScript(gates, [measurement], tape.shots if shots == "workflow" else shots)
+        operations.append(qml.Snapshot(op.tag, _OwnCircuit(before, host), shots=None))
+    # A wire that only a snapshot names still counts among "all wires".
+    measurements = [with_wires(each, all_wires(tape, host.wires)) for each in tape.measurements]
+    return QuantumScript(operations, measurements, shots=tape.shots)
+
+
+class _OwnCircuit(StateMeasurement):
+    """A snapshot's measurement that runs a circuit of its own, if the snapshot is recorded."""
+
+    def __init__(self, tape: QuantumScript, host: Host) -> None:
+        super().__init__()
+        self._result = cache(partial(_run, tape, host))
+
+    def process_state(self, *_: Any, **__: Any) -> Any:
+        return self._result()
+
+    process_density_matrix = process_state
+
+
+def _run(tape: QuantumScript, host: Host) -> Any:
+    noisy = any(isinstance(op, qml.operation.Channel) for op in tape.operations)
+    device = host.device or qml.device("default.mixed" if noisy else "default.qubit")
+    traced = any(map(is_traced, tape.get_parameters(trainable_only=False)))
+    method = "best" if traced else None
+    tapes, finish = joint_circuits(tape, Host(device, method))
+    return finish(qml.execute(tapes, device, diff_method=method))
