@@ -10,7 +10,7 @@ class UniformSampler(Sampler):
     """The same number of shots, drawn uniformly from the valid states."""
 
     def _draw(self, problems, angles, shots):
-        return [self.rng.integers(p.encoding.sizes, size=(shots, p.n_variables)) for p in problems]
+        return [problem.encoding.uniform(shots, self.rng) for problem in problems]
 
     def tune(self, problem, start=None, max_steps=30):
         return np.zeros((self.depth, 2))

@@ -134,6 +134,8 @@ def speed(quick):
         seconds[len(X)] = timing.median
         theirs = timed(lambda X=X, k=k: kmeans(X, k), budget=0.2)
         yield race(f"Cluster {name}", timing, KMEANS, theirs, agree=near)
+        default = timed(lambda X=X, k=k: KMeans(k, random_state=0).fit(X).inertia_, budget=0.2)
+        yield race(f"Cluster {name}", timing, "KMeans, default", default, agree=near)
     yield Figure("Fit 100,000 points", seconds[10**5], "s", at_most=10)
     for rows in seconds.keys() & {10**5, 10**6}:
         ratio = seconds[rows] / seconds[rows // 10]

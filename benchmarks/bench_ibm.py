@@ -7,7 +7,7 @@ import networkx as nx
 import numpy as np
 import pennylane as qml
 from qiskit_ibm_runtime import SamplerV2
-from qiskit_ibm_runtime.fake_provider import FakeJakartaV2, FakeFez
+from qiskit_ibm_runtime.fake_provider import FakeFez, FakeJakartaV2
 from sklearn.datasets import load_iris
 
 import qnn

@@ -5,11 +5,12 @@ from functools import partial
 
 import numpy as np
 from sklearn.datasets import load_diabetes
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.preprocessing import PolynomialFeatures, scale
 
 import qnn
 from benchmarks.ablation import uncoupled, uniform
-from benchmarks.harness import Figure, Race, race
+from benchmarks.harness import Figure, Race, in_turns, race
 
 Table = tuple[np.ndarray, np.ndarray]
 GRIDS = {"one-hot": {"levels": [0, 0.25, 0.5, 0.75]}, "binary": {"precision": [0.5, 0.25]}}
@@ -102,18 +103,33 @@ def speed(quick: bool) -> Iterator[Race]:
     def coef(model, table: Table) -> np.ndarray:
         return model.fit(*table).coef_
 
+    peers = {
+        "LinearRegression (classical)": LinearRegression(),
+        'Ridge(alpha=0, solver="cholesky")': Ridge(alpha=0, solver="cholesky"),
+    }
+    budget = 0.2 if quick else 1.0
     for name, table in tables.items():
-        ours, theirs = qnn.QAOARegressor(random_state=0), LinearRegression()
-        yield race(
-            f"{name}: fit",
-            partial(coef, ours, table),
-            "LinearRegression (classical)",
-            partial(coef, theirs, table),
-            budget=0.2 if quick else 1.0,
-        )
+        models = [qnn.QAOARegressor(random_state=0), *peers.values()]
+        ours, *others = in_turns([partial(coef, model, table) for model in models], budget)
+        for peer, theirs in zip(peers, others, strict=True):
+            yield race(f"{name}: fit", ours, peer, theirs)
+
+
+def many_flat_directions() -> Iterator[Figure]:
+    X, y = load_diabetes(return_X_y=True)
+    X = PolynomialFeatures(3, include_bias=False).fit_transform(scale(X))
+    model = qnn.QAOARegressor(random_state=0).fit(X, y)
+    expected = np.linalg.pinv(X - X.mean(axis=0), 1e-11) @ (y - y.mean())
+    case = "Diabetes to degree 3, 442 × 285 of rank 274"
+    yield Figure(f"{case}: converged", float(model.converged_), at_least=1)
+    yield Figure(f"{case}: rounds", model.n_iter_, "rounds")
+    error = np.abs(model.coef_ - expected).max() / np.abs(expected).max()
+    yield Figure(f"{case}: error of the least-norm weights", error, at_most=1e-6)
 
 
 def run(quick: bool) -> Iterator[Race | Figure]:
     yield from one_round(quick)
     yield from refined(quick)
     yield from speed(quick)
+    if not quick:
+        yield from many_flat_directions()

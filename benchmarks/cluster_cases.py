@@ -13,14 +13,18 @@ def _cluster_masks(n_points: int, n_clusters: int) -> np.ndarray:
     return (labels[:, None] == np.arange(n_clusters)[:, None]) @ (1 << np.arange(n_points))
 
 
-def brute_force(distances: np.ndarray, n_clusters: int, objective: str) -> float:
-    """The least "sum" or "variance" cost of any labelling."""
+def brute_force(
+    distances: np.ndarray, n_clusters: int, objective: str, sizes: range | None = None
+) -> float:
+    """The least "sum" or "variance" cost of any labelling, or of those with these `sizes`."""
     size = len(distances)
     subsets = (np.arange(1 << size)[:, None] >> np.arange(size)) & 1
     pairs = distances**2 if objective == "variance" else distances
     costs = np.vecdot(subsets @ pairs, subsets) / 2
     if objective == "variance":
         costs /= np.maximum(subsets.sum(axis=1), 1)
+    if sizes is not None:
+        costs[~np.isin(subsets.sum(axis=1), sizes)] = np.inf
     return float(costs[_cluster_masks(size, n_clusters)].sum(axis=1).min())
 
 

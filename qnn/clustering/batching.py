@@ -1,16 +1,27 @@
 """Searches are generators that yield sub-problems, so that independent ones share a batch."""
 
+import math
 from collections.abc import Generator, Iterable
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from qnn.qaoa.angles import default_ramp, ramp
 from qnn.qaoa.problem import Problem
 from qnn.qaoa.sampler import Sampler
 
+
+class SubProblem(NamedTuple):
+    """A problem, and the γ and β of the ramp at which to sample it, if not the default."""
+
+    problem: Problem
+    ramp: tuple[float, float] | None = None
+
+
 Result = TypeVar("Result")
-# Yields sub-problems, is sent the sampled levels of each, and returns its result.
-Procedure = Generator[list[Problem], list[np.ndarray], Result]
+# Yields sub-problems, is sent the shots of each, and returns its result.
+Procedure = Generator[list[SubProblem], list[np.ndarray], Result]
 
 
 def together(procedures: Iterable[Procedure[Result]]) -> Procedure[list[Result]]:
@@ -31,11 +42,36 @@ def together(procedures: Iterable[Procedure[Result]]) -> Procedure[list[Result]]
         answers = {index: [next(samples) for _ in batch] for index, batch in asked.items()}
 
 
-def complete(procedure: Procedure[Result], sampler: Sampler, angles: np.ndarray) -> Result:
-    """Run a procedure to its end. Each batch is one call of the device."""
-    try:
-        batch = next(procedure)
-        while True:
-            batch = procedure.send(sampler.sample(batch, angles))
-    except StopIteration as finished:
-        return finished.value
+@dataclass
+class Runner:
+    """Runs procedures on a sampler, and counts its calls. On IBM each call is a job.
+
+    Attributes:
+        calls_left: Once these are spent, a search should leave out whatever only improves.
+    """
+
+    sampler: Sampler
+    calls_left: float = math.inf
+
+    def complete(self, procedure: Procedure[Result]) -> Result:
+        """Run a procedure to its end."""
+        try:
+            batch = next(procedure)
+            while True:
+                batch = procedure.send(self._sample(batch))
+        except StopIteration as finished:
+            return finished.value
+
+    def _sample(self, batch: list[SubProblem]) -> list[np.ndarray]:
+        """Each sub-problem's shots, from one call for each ramp."""
+        sampler, shots = self.sampler, {}
+        for ends in dict.fromkeys(each.ramp for each in batch):
+            problems = [each.problem for each in batch if each.ramp == ends]
+            if ends is None:
+                widest = max(problems, key=lambda problem: problem.n_qubits)
+                angles = default_ramp(widest, sampler.mixer, sampler.depth)
+            else:
+                angles = ramp(sampler.depth, *ends)
+            shots[ends] = iter(sampler.sample(problems, angles))
+            self.calls_left -= 1
+        return [next(shots[each.ramp]) for each in batch]

@@ -20,7 +20,7 @@ class Criterion(ABC):
     Labels run from 0 to k − 1, and every one of them is in use.
 
     Attributes:
-        weights: The number of points that each node stands for.
+        weights: The weight of the points that each node stands for, which is at least 1.
         ratio: Whether each A_cc is divided by its cluster's weight, as for the "variance".
         may_merge: Whether fewer clusters can cost less, as under modularity.
         coarsening: The least share of the nodes that one step to cells should keep.
@@ -60,8 +60,13 @@ class Criterion(ABC):
         """Gather like nodes, at random, into at most `count` cells numbered from 0."""
 
     @abstractmethod
+    def gains(self, labels: np.ndarray) -> np.ndarray:
+        """What each node alone would gain in each cluster, of shape (n, k). In its own, −∞."""
+
     def moves(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each node, the other cluster that suits it best, and what it alone would gain."""
+        gains = self.gains(labels)
+        return gains.argmax(axis=1), gains.max(axis=1)
 
     def blocks(self, labels: np.ndarray) -> np.ndarray:
         """A summed over each two clusters, of shape (k, k)."""
@@ -122,7 +127,14 @@ class Points(Criterion):
     def cells(self, count: int, rng: np.random.Generator) -> np.ndarray:
         return point_cells(self.points, self.weights, count, rng)
 
-    # The next three take differences before squares, so that far clusters cost no digits.
+    # The next four take differences before squares, so that far clusters cost no digits.
+
+    def gains(self, labels: np.ndarray) -> np.ndarray:
+        means, nodes, weights = self.merged(labels), np.arange(len(self)), self.weights
+        squares, sizes = cdist(self.points, means.points, "sqeuclidean"), means.weights
+        saved = squares[nodes, labels] * sizes[labels] / np.maximum(sizes[labels] - weights, 1)
+        squares[nodes, labels] = np.inf
+        return weights[:, None] * (saved[:, None] - squares * sizes / (sizes + weights[:, None]))
 
     def moves(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         means = self.merged(labels)
@@ -173,7 +185,7 @@ class Distances(Criterion):
     def cells(self, count: int, rng: np.random.Generator) -> np.ndarray:
         return matrix_cells(self.matrix, self.weights, count, rng)
 
-    def moves(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def gains(self, labels: np.ndarray) -> np.ndarray:
         nodes, own, weights = np.arange(len(self)), self.diagonal, self.weights
         links = kernels.totals(self.matrix, labels, np.ones(len(self))).T
         blocks, sizes = np.bincount(labels, links[nodes, labels]), np.bincount(labels, weights)
@@ -182,7 +194,7 @@ class Distances(Criterion):
         added[nodes, labels] = np.inf
         rest = np.maximum(sizes[labels] - weights, 1)
         left = self._shares(blocks[labels] - 2 * links[nodes, labels] + own, rest)
-        return added.argmin(axis=1), shares[labels] - left - added.min(axis=1)
+        return (shares[labels] - left)[:, None] - added
 
 
 @dataclass
@@ -234,6 +246,15 @@ class Graph(Criterion):
 
     def cells(self, count: int, rng: np.random.Generator) -> np.ndarray:
         return graph_cells(len(self), self._heads, *self.edges[1:], count, rng)
+
+    def gains(self, labels: np.ndarray) -> np.ndarray:
+        nodes, count = np.arange(len(self)), labels.max() + 1
+        places = self._heads * count + labels[self.edges[1]]
+        links = np.outer(self.degrees, np.bincount(labels, self.degrees))
+        links += np.bincount(places, self.edges[2], links.size).reshape(links.shape)
+        saved = links[nodes, labels] - self.diagonal
+        links[nodes, labels] = np.inf
+        return 2 * (saved[:, None] - links)
 
     def moves(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         volumes = np.bincount(labels, self.degrees)

@@ -10,12 +10,17 @@ from sklearn.metrics.pairwise import PAIRWISE_BOOLEAN_FUNCTIONS, pairwise_distan
 from qnn import _checks
 from qnn.clustering.criteria import Criterion, Distances, Graph, Points, compressed
 from qnn.errors import TooLargeError
+from qnn.qaoa.problem import modularity_shares
 
 EUCLIDEAN = ("euclidean", "l2")
 # The matrix of this many rows takes 3.2 GB, and the search copies parts of it.
 MAX_MATRIX_ROWS = 20_000
 # Distances that were computed in single precision are symmetric to about this share.
 _ROUNDING = 1e-6
+# The least share of the total weight that the search can tell from none.
+_LIGHTEST = 1e-12
+# Points are measured from the median of about this many, so that an offset costs no digits.
+_MEDIAN_ROWS = 1000
 
 
 def resolve(objective: str, metric: Any, edges: str | None, pairwise: bool) -> str:
@@ -79,23 +84,37 @@ def distances(
     return matrix
 
 
+def searched_weights(weights: np.ndarray, bounded: bool) -> np.ndarray:
+    """The weights as the search takes them, where 0 leaves a row out.
+
+    A row too light to be told from rounding is left out, unless it counts toward a bounded size.
+    """
+    least = _LIGHTEST * weights.sum()
+    return np.where(weights < least, least if bounded else 0.0, weights)
+
+
 def from_points(
-    X: np.ndarray, objective: str, metric: Any, parameters: dict[str, Any]
+    X: np.ndarray, weights: np.ndarray, objective: str, metric: Any, parameters: dict[str, Any]
 ) -> tuple[Criterion, float]:
-    """The objective, scaled so that squares neither overflow nor vanish, and its unit."""
+    """The criterion of the rows with a weight, and the unit of its cost.
+
+    It is scaled so that squares neither overflow nor vanish, and the lightest row weighs 1.
+    """
+    if not weights.all():
+        X, weights = X[weights > 0], weights[weights > 0]
     if objective == "variance" and metric in EUCLIDEAN and not parameters:
-        points = np.subtract(X, np.median(X[:: 1 + len(X) // 1000], axis=0), order="C")
+        points = np.subtract(X, np.median(X[:: 1 + len(X) // _MEDIAN_ROWS], axis=0), order="C")
         unit = _unit(points)
         points /= unit
-        return Points(points, np.ones(len(X))), _squared(unit)
+        return Points(points, weights / weights.min()), _squared(unit) * weights.min()
     _check_rows(len(X))
-    return _from_distances(distances(X, None, metric, parameters), objective)
+    return _from_distances(distances(X, None, metric, parameters), weights, objective)
 
 
-def from_matrix(matrix: Any, objective: str) -> tuple[Criterion, float]:
+def from_matrix(matrix: Any, weights: np.ndarray, objective: str) -> tuple[Criterion, float]:
     """As `from_points`, for distances or similarities. A sparse matrix is a graph's adjacency."""
-    size, is_graph = matrix.shape[0], sparse.issparse(matrix)
-    if matrix.shape != (size, size):
+    is_graph = sparse.issparse(matrix)
+    if matrix.shape[0] != matrix.shape[1]:
         raise ValueError(
             f"With metric='precomputed', X must be a square matrix; got shape {matrix.shape}."
         )
@@ -117,13 +136,19 @@ def from_matrix(matrix: Any, objective: str) -> tuple[Criterion, float]:
     skew /= -2
     skew += matrix
     matrix = skew
+    if not weights.all():
+        kept = np.flatnonzero(weights)
+        matrix, weights = matrix[np.ix_(kept, kept)], weights[kept]
+    size, lightest = len(weights), weights.min()
     if objective == "modularity":
-        return _from_similarities(matrix), 1.0
+        shares, volume = modularity_shares(_weighted(matrix, weights))
+        return Graph(compressed(-shares), shares.sum(axis=1), weights / lightest, True, volume), 1.0
     if is_graph and objective == "sum":
-        edges = _with_loops_twice(matrix) / unit / 2
-        return Graph(
-            compressed(edges), np.zeros(size), np.ones(size), may_merge=bool(edges.min() < 0)
-        ), unit
+        # Each edge is in the matrix twice, and so a loop has to be.
+        edges = _weighted(matrix + sparse.diags_array(matrix.diagonal()), weights / lightest)
+        signed = bool(edges.min() < 0)
+        graph = Graph(compressed(edges / unit / 2), np.zeros(size), weights / lightest, signed)
+        return graph, unit * lightest**2
     if matrix.diagonal().max() > _ROUNDING * unit:
         raise ValueError(
             f"A distance matrix has zeros on its diagonal; got {matrix.diagonal().max():g}. "
@@ -132,34 +157,31 @@ def from_matrix(matrix: Any, objective: str) -> tuple[Criterion, float]:
     if is_graph:
         _check_rows(size)
         matrix = matrix.toarray()
-    return _from_distances(matrix, objective)
+    return _from_distances(matrix, weights, objective)
 
 
-def _with_loops_twice(matrix: Any) -> sparse.csr_array:
-    """A loop meets its node twice, as in networkx."""
-    return sparse.csr_array(matrix) + sparse.diags_array(matrix.diagonal())
+def _weighted(matrix: Any, weights: np.ndarray) -> sparse.csr_array:
+    """Each edge times the weights of its two nodes."""
+    diagonal = sparse.diags_array(weights)
+    return sparse.csr_array(diagonal @ sparse.csr_array(matrix) @ diagonal)
 
 
-def _from_distances(matrix: np.ndarray, objective: str) -> tuple[Criterion, float]:
+def _from_distances(
+    matrix: np.ndarray, weights: np.ndarray, objective: str
+) -> tuple[Criterion, float]:
     """Overwrites `matrix`."""
-    unit, ratio = _unit(matrix), objective == "variance"
+    unit, ratio, lightest = _unit(matrix), objective == "variance", weights.min()
+    weights = weights / lightest
     matrix /= unit
     if ratio:
         matrix *= matrix
-    matrix /= 2
+    matrix *= weights / 2
+    matrix *= weights[:, None]
     np.fill_diagonal(matrix, 0)
     # The transpose of a symmetric matrix in Fortran order is the same matrix in C order.
     matrix = matrix if matrix.flags.c_contiguous else matrix.T
-    return Distances(matrix, np.ones(len(matrix)), ratio), _squared(unit) if ratio else unit
-
-
-def _from_similarities(matrix: Any) -> Graph:
-    if not matrix.max():
-        raise ValueError("Modularity needs at least one edge with a weight above 0; got none.")
-    shares = _with_loops_twice(matrix)
-    volume = shares.sum()
-    shares /= volume
-    return Graph(compressed(-shares), shares.sum(axis=1), np.ones(shares.shape[0]), True, volume)
+    unit = _squared(unit) * lightest if ratio else unit * lightest**2
+    return Distances(matrix, weights, ratio), unit
 
 
 def _booleans(X: np.ndarray) -> np.ndarray:

@@ -1,10 +1,11 @@
 """Compiled loops over nodes. Each takes one pass, and builds no table of nodes by clusters."""
 
 import numpy as np
-from numba import njit
+
+from qnn._compiled import compiled
 
 # Sums may be reordered, so that they vectorise. Infinities keep their meaning.
-kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+kernel = compiled(fastmath={"reassoc", "contract"})
 
 
 @kernel

@@ -1,27 +1,32 @@
 """The whole search, as rounds of independent tries that each end in a labelling."""
 
+import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from operator import methodcaller
 
 import numpy as np
 
-from qnn.clustering.batching import Procedure, complete, together
+from qnn.clustering.batching import Procedure, Runner, together
+from qnn.clustering.bounded_search import BoundedSearch
+from qnn.clustering.bounds import Bounds, EqualCells
 from qnn.clustering.criteria import Criterion
 from qnn.clustering.pairs import compact
 from qnn.clustering.search import Search
-from qnn.clustering.splits import ROUNDING
-from qnn.qaoa.angles import ramp
+from qnn.clustering.splits import ROUNDING, Settings
 from qnn.qaoa.problem import Problem
 from qnn.qaoa.sampler import Sampler
 
 Move = Callable[[Search], Procedure[np.ndarray]]
 # Much more data than this is explored as this many cells, and only then point by point.
-CELLS = 1000
+CELLS, CELLS_A_CLUSTER = 1000, 20
 # A round that gains less than this share of the cost is idle.
 PROGRESS = 5e-4
-# One ramp serves every two-way sub-problem, since each is scaled alike.
-GAMMA, BETA = 1.0, 0.8
+# The γ and β of the ramp on a noisy device, where a circuit has one layer.
+NOISY_RAMP = 1.0, 1.25
+# There, a round stops improving after this many jobs. IBM bills about 2 s for each.
+NOISY_JOBS = 26
 
 
 @dataclass
@@ -30,26 +35,34 @@ class Rounds:
 
     criterion: Criterion
     n_clusters: int
+    bounds: Bounds | None
     sampler: Sampler
     n_init: int
     patience: int
     max_iter: int
     n_jobs: int | None
 
+    def __post_init__(self) -> None:
+        self._runner, self._settings = Runner(self.sampler), Settings(self.sampler.max_qubits)
+        if self.sampler.noisy:
+            # Jobs are dear, and the next one is better spent on another pair of clusters.
+            self._settings = replace(self._settings, one_hot=False, ramp=NOISY_RAMP, max_steps=1)
+
     @property
     def one_run(self) -> bool:
-        """Whether the cost is quadratic and all of it fits the qubit budget."""
+        """Whether the cost is quadratic, sizes are free, and all of it fits the qubit budget."""
         n_qubits = len(self.criterion) * self.n_clusters
-        return not self.criterion.ratio and n_qubits <= self.sampler.max_qubits
+        return not (self.criterion.ratio or self.bounds) and n_qubits <= self.sampler.max_qubits
 
     def __iter__(self) -> Iterator[np.ndarray]:
+        size = len(self.criterion)
         if self.n_clusters == 1:
-            yield np.zeros(len(self.criterion), dtype=np.int64)
+            yield np.zeros(size, dtype=np.int64)
         elif self.one_run:
             yield self._run_whole()
-        elif self.n_clusters == 2 and len(self.criterion) <= self.sampler.max_qubits // 2 + 1:
+        elif self.n_clusters == 2 and size <= self._settings.width + 1 and not self.bounds:
             # Every sub-problem holds all the labellings, so there is no local optimum to leave.
-            yield self._best(self.criterion, Search.start, self.n_init)[0]
+            yield self._best(self.criterion, None, methodcaller("start"), self.n_init)[0]
         else:
             yield from self._explore()
 
@@ -61,48 +74,59 @@ class Rounds:
         if self.criterion.may_merge or labels.max() + 1 == self.n_clusters:
             return labels
         # Among ties, as between equal points, the shot may have left a cluster empty.
-        return self._best(self.criterion, partial(Search.grow, labels=labels), 1)[0]
+        return self._best(self.criterion, None, methodcaller("grow", labels), 1)[0]
 
     def _explore(self) -> Iterator[np.ndarray]:
-        coarse, cells = self._coarsened()
-        labels, cost = self._best(coarse, Search.start, self.n_init)
+        coarse, bounds, to_rows = self._coarsened()
+        self._begin_round()
+        labels, cost = self._best(coarse, bounds, methodcaller("start"), self.n_init)
         idle = 0
         for _ in range(self.max_iter - 1):
             # Only modularity and signed graphs have costs below 0.
             if idle == self.patience or (cost == 0 and not coarse.may_merge):
                 break
-            yield labels[cells]
+            yield to_rows(labels)
             before = cost
-            labels, cost = self._best(coarse, partial(Search.vary, labels=labels), self.n_init)
+            self._begin_round()
+            labels, cost = self._best(coarse, bounds, methodcaller("vary", labels), self.n_init)
             least = PROGRESS * abs(before) + ROUNDING * coarse.may_merge
             idle = 0 if before - cost > least else idle + 1
-        yield self._best(self.criterion, partial(Search.finish, labels=labels[cells]), 1)[0]
+        finish = methodcaller("finish", to_rows(labels))
+        yield self._best(self.criterion, self.bounds, finish, 1)[0]
 
-    def _coarsened(self) -> tuple[Criterion, np.ndarray]:
-        count = max(CELLS, 20 * self.n_clusters)
+    def _begin_round(self) -> None:
+        self._runner.calls_left = NOISY_JOBS if self.sampler.noisy else math.inf
+
+    def _coarsened(self) -> tuple[Criterion, Bounds | None, Callable[[np.ndarray], np.ndarray]]:
+        """What to explore, the bounds on its nodes, and the map from their labels to the rows'."""
+        count, rng = max(CELLS, CELLS_A_CLUSTER * self.n_clusters), self.sampler.rng
         if len(self.criterion) > 2 * count and not self.criterion.coarsening:
-            cells = self.criterion.cells(count, self.sampler.rng)
+            cells = self.criterion.cells(count, rng)
+            if self.bounds:
+                equal = EqualCells(cells, len(cells) // count, self.bounds, rng)
+                return equal.criterion(self.criterion), equal.bounds, equal.to_rows
             if cells.max() + 1 >= self.n_clusters:
-                return self.criterion.merged(cells), cells
-        return self.criterion, np.arange(len(self.criterion))
+                return self.criterion.merged(cells), None, lambda labels: labels[cells]
+        return self.criterion, self.bounds, lambda labels: labels
 
-    def _best(self, criterion: Criterion, move: Move, tries: int) -> tuple[np.ndarray, float]:
+    def _best(
+        self, criterion: Criterion, bounds: Bounds | None, move: Move, tries: int
+    ) -> tuple[np.ndarray, float]:
         """The best result of independent tries, and its cost.
 
         On the simulator each try is a job for joblib. On a device they share their batches.
         """
-        attempt = partial(_attempt, criterion, self.n_clusters, move)
+        kind = partial(BoundedSearch, bounds=bounds) if bounds else Search
+        searcher = partial(kind, criterion, self.n_clusters, self._settings)
         if self.sampler.builtin and tries > 1:
-            found = [labels for (labels,) in self.sampler.map(attempt, [1] * tries, self.n_jobs)]
+            found = self.sampler.map(partial(_try_alone, searcher), [move] * tries, self.n_jobs)
         else:
-            found = attempt(self.sampler, tries)
+            search = searcher(self._runner)
+            found = self._runner.complete(together(move(search) for _ in range(tries)))
         costs = [criterion.costs(labels).sum() for labels in found]
         return found[np.argmin(costs)], min(costs)
 
 
-def _attempt(
-    criterion: Criterion, n_clusters: int, move: Move, sampler: Sampler, tries: int
-) -> list[np.ndarray]:
-    search = Search(criterion, n_clusters, sampler.max_qubits // 2, sampler.rng)
-    procedure = together(move(search) for _ in range(tries))
-    return complete(procedure, sampler, ramp(sampler.depth, GAMMA, BETA))
+def _try_alone(searcher: Callable[[Runner], Search], sampler: Sampler, move: Move) -> np.ndarray:
+    runner = Runner(sampler)
+    return runner.complete(move(searcher(runner)))

@@ -3,15 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from qnn.clustering.batching import Procedure, together
+from qnn.clustering.batching import Procedure, Runner, together
 from qnn.clustering.criteria import Criterion
 from qnn.clustering.pairs import Pair, compact, disjoint, merge_cheapest, neighbours
-from qnn.clustering.splits import ROUNDING, Split
+from qnn.clustering.splits import ROUNDING, Settings, Split
 from qnn.errors import NoSurvivorsError
 
 # While exploring, gains below this share of a cluster's cost are left for the last descent.
@@ -22,20 +21,33 @@ VISITS = 3
 # The last descent on more nodes than this works on those nearest a border at a time.
 WORKING_SET = 2000
 MAX_PASSES = 40
+# The most clusters that one escape splits.
 MAX_SPLITS = 16
+# Give up on finding a split after this many tries, in which no shot held one.
 MAX_MISSES = 100
 # Up to this many nodes, a blind start stands a chance against a good labelling.
 FEW = 64
 
 
+class Bisection(NamedTuple):
+    """The nodes that would leave a cluster for a new one, and what that would gain."""
+
+    leaving: np.ndarray
+    gain: float
+
+
 @dataclass
 class Search:
-    """Procedures that each give a new labelling. `width` is the most variables in a sub-problem."""
+    """Procedures that each give a new labelling."""
 
     criterion: Criterion
     n_clusters: int
-    width: int
-    rng: np.random.Generator
+    settings: Settings
+    runner: Runner
+
+    @property
+    def rng(self) -> np.random.Generator:
+        return self.runner.sampler.rng
 
     def start(self) -> Procedure[np.ndarray]:
         labels = yield from self.grow(np.zeros(len(self.criterion), dtype=np.int64))
@@ -47,29 +59,29 @@ class Search:
         """Split clusters until there are `n_clusters`, or, if fewer may do, until none gains."""
         for _ in range(MAX_MISSES):
             labels = yield from self._split_while_possible(labels)
-            if self.criterion.may_merge or labels.max() + 1 == self.n_clusters:
+            if self._grown(labels):
                 return labels
         raise NoSurvivorsError("No shot held a split of any cluster. Raise `shots`.")
 
     def _split_while_possible(self, labels: np.ndarray) -> Procedure[np.ndarray]:
         """As `grow`, the largest gains first, but give up when the shots hold no split."""
         labels = labels.copy()
-        splits: dict[int, tuple[np.ndarray, float]] = {}
+        splits: dict[int, Bisection] = {}
         while (count := labels.max() + 1) < self.n_clusters:
             splits |= yield from self._bisect(labels, sorted(set(range(count)) - set(splits)))
             most = max((gain for _, gain in splits.values()), default=0.0)
             if not splits or (self.criterion.may_merge and most <= 0):
                 break
-            ranked = sorted(splits, key=lambda cluster: -splits[cluster][1])
+            ranked = sorted(splits, key=lambda cluster: -splits[cluster].gain)
             for new, cluster in zip(range(count, self.n_clusters), ranked, strict=False):
-                if splits[cluster][1] >= min(most, most / 2):
-                    labels[splits.pop(cluster)[0]] = new
+                if splits[cluster].gain >= min(most, most / 2):
+                    labels[splits.pop(cluster).leaving] = new
         return labels
 
     def vary(self, labels: np.ndarray) -> Procedure[np.ndarray]:
         """Try each way out of a local optimum in turn, and keep whatever is no worse."""
         cost = self.criterion.costs(labels).sum()
-        escapes = [self._split_and_merge, self._shake, self._regroup]
+        escapes = self._escapes()
         for escape in [self._scramble, *escapes] if len(labels) <= FEW else escapes:
             new = yield from escape(labels)
             if (new_cost := self.criterion.costs(new).sum()) <= cost:
@@ -94,6 +106,18 @@ class Search:
                 break
         return labels
 
+    def _grown(self, labels: np.ndarray) -> bool:
+        return self.criterion.may_merge or labels.max() + 1 == self.n_clusters
+
+    def _escapes(self) -> list[Callable[[np.ndarray], Procedure[np.ndarray]]]:
+        return [self._split_and_merge, self._shake, self._regroup]
+
+    def _neighbours(self, labels: np.ndarray) -> dict[Pair, float]:
+        return neighbours(self.criterion, labels)
+
+    def _split(self, part: Criterion, signs: np.ndarray) -> Split:
+        return Split(part, signs, self.settings)
+
     def _scramble(self, labels: np.ndarray) -> Procedure[np.ndarray]:
         """Start again from a few cells that are dealt at random."""
         count = self.n_clusters + 1 + self.rng.integers(self.n_clusters)
@@ -113,7 +137,7 @@ class Search:
         halves = [(cluster, new) for new, cluster in enumerate(splits, count)]
         grown = labels.copy()
         for cluster, new in halves:
-            grown[splits[cluster][0]] = new
+            grown[splits[cluster].leaving] = new
         grown = yield from self._descend(grown, 10 * LOOSE, sweeps=3, settled=labels)
         # Merging two halves again would undo the move. A lost cluster has shifted the numbers.
         barred = halves if grown.max() + 1 == count + len(halves) else []
@@ -122,9 +146,9 @@ class Search:
 
     def _shake(self, labels: np.ndarray) -> Procedure[np.ndarray]:
         """Disturb the borders of a few pairs of clusters, and descend again."""
-        pairs = list(neighbours(self.criterion, labels))
+        pairs = list(self._neighbours(labels))
         pairs = [pairs[i] for i in self.rng.permutation(len(pairs))[: self.rng.integers(1, 6)]]
-        shaken = yield from self._visit(labels, pairs, partial(Split.shake, rng=self.rng))
+        shaken = yield from self._visit(labels, pairs, lambda split: split.shake(self.rng))
         return (yield from self._descend(shaken, LOOSE, thorough=True, settled=labels))
 
     def _regroup(self, labels: np.ndarray) -> Procedure[np.ndarray]:
@@ -168,7 +192,7 @@ class Search:
         for _ in range(sweeps):
             names = np.bincount(labels, marks).tolist()
             promising, others = {}, {}
-            for rank, ((a, b), promise) in enumerate(neighbours(self.criterion, labels).items()):
+            for rank, ((a, b), promise) in enumerate(self._neighbours(labels).items()):
                 name = frozenset((names[a], names[b]))
                 if name <= known:
                     continue
@@ -176,11 +200,13 @@ class Search:
                     promising[name] = a, b
                 elif thorough and not visits[name] and rank < 2 * len(names):
                     others[name] = a, b
-            if not (pairs := promising or others):
+            pairs = promising or others
+            if not pairs or self.runner.calls_left <= 0:
                 break
             visits.update(pairs.keys())
-            improve = partial(Split.improve, tolerance=least)
-            labels = yield from self._visit(labels, pairs.values(), improve)
+            labels = yield from self._visit(
+                labels, pairs.values(), lambda split: split.improve(least)
+            )
         return labels
 
     def _visit(
@@ -193,26 +219,26 @@ class Search:
             members = np.flatnonzero((labels == a) | (labels == b))
             first = labels[members] == a
             if 0 < np.count_nonzero(first) < len(first):
-                split = Split(self.criterion.part(members), 2.0 * first - 1, self.width)
+                split = self._split(self.criterion.part(members), 2.0 * first - 1)
                 yield from change(split)
                 labels[members] = np.where(split.signs > 0, a, b)
 
         for batch in disjoint(pairs):
+            if self.runner.calls_left <= 0:
+                break
             yield from together(visit(*pair) for pair in batch)
         return compact(labels)
 
-    def _bisect(
-        self, labels: np.ndarray, clusters: list[int]
-    ) -> Procedure[dict[int, tuple[np.ndarray, float]]]:
-        """For each cluster that a shot split: the nodes that would leave it, and the gain."""
+    def _bisect(self, labels: np.ndarray, clusters: list[int]) -> Procedure[dict[int, Bisection]]:
+        """A split of each of these clusters for which a shot held one."""
         sizes = np.bincount(labels)
-        members = {c: np.flatnonzero(labels == c) for c in clusters if sizes[c] > 1}
-        parts = [self.criterion.part(nodes) for nodes in members.values()]
-        splits = yield from together(
-            Split.afresh(p.for_first_split(), self.width, self.rng) for p in parts
-        )
-        return {
-            cluster: (members[cluster][split.signs < 0], -Split(part, split.signs, 0).cost)
-            for cluster, part, split in zip(members, parts, splits, strict=True)
-            if split.two_sided
-        }
+        clusters = [cluster for cluster in clusters if sizes[cluster] > 1]
+        found = yield from together(self._bisect_one(labels, cluster) for cluster in clusters)
+        return {c: each for c, each in zip(clusters, found, strict=True) if each is not None}
+
+    def _bisect_one(self, labels: np.ndarray, cluster: int) -> Procedure[Bisection | None]:
+        members = np.flatnonzero(labels == cluster)
+        part = self.criterion.part(members)
+        rough = yield from Split.afresh(part.for_first_split(), self.settings, self.rng)
+        split = Split(part, rough.signs, self.settings)
+        return Bisection(members[split.signs < 0], -split.cost) if split.two_sided else None

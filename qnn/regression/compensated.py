@@ -7,8 +7,9 @@ the table holds. A *pair* is an array whose first axis holds the high and the lo
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numba.extending import intrinsic
+
+from qnn._compiled import compiled, inlined
 
 
 @intrinsic
@@ -17,7 +18,7 @@ def _fma(context: Any, a: Any, b: Any, c: Any) -> Any:
     return a(a, a, a), lambda context, builder, signature, arguments: builder.fma(*arguments)
 
 
-@njit(inline="always")
+@inlined
 def _add_multiple(high: np.ndarray, low: np.ndarray, factor: float, row: np.ndarray) -> None:
     for j in range(len(row)):
         term = factor * row[j]
@@ -27,7 +28,7 @@ def _add_multiple(high: np.ndarray, low: np.ndarray, factor: float, row: np.ndar
         high[j] = total
 
 
-@njit(inline="always")
+@inlined
 def _tidy(high: np.ndarray, low: np.ndarray) -> None:
     """Move into the high part all that it can hold."""
     for j in range(len(high)):
@@ -37,7 +38,7 @@ def _tidy(high: np.ndarray, low: np.ndarray) -> None:
         high[j] = total
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def add_gram(pair: np.ndarray, rows: np.ndarray) -> None:
     """pair += rowsᵀ·rows, in the lower triangle and a little above it."""
     width = rows.shape[1]
@@ -50,7 +51,7 @@ def add_gram(pair: np.ndarray, rows: np.ndarray) -> None:
         _tidy(high, low)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def product(vector: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """vector·matrix as a pair, where `matrix` is a pair too. Rows past `vector` are left out."""
     pair = np.zeros((2, matrix.shape[2]))
@@ -64,7 +65,7 @@ def product(vector: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     return pair
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def add_pair(pair: np.ndarray, other: np.ndarray) -> None:
     """pair += other, for pairs of vectors."""
     for part in other:
@@ -72,7 +73,7 @@ def add_pair(pair: np.ndarray, other: np.ndarray) -> None:
     _tidy(pair[0], pair[1])
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def add_outer(pair: np.ndarray, vector: np.ndarray) -> None:
     """pair += vectorᵀ·vector, in as many rows and columns as `vector` has."""
     for i in range(len(vector)):

@@ -8,6 +8,10 @@ from qnn.qaoa.sampler import Budget, Sampler, shots_for
 from qnn.regression.least_squares import Grid, LeastSquares, costs
 
 MAX_STATES = 2**16
+# A grid may be one circuit, with no later round to make up for a miss, so it has many shots.
+NOISY_GRID_BUDGET = Budget(qubits=8, depth=1, shots=256)
+# The search in blocks ends after this many sweeps' worth of rounds without a gain.
+IDLE_SWEEPS = 4
 
 
 def grid_budget(grid: Grid) -> Budget:
@@ -72,4 +76,4 @@ class GridSearch:
         self.most_frequent = self.coef.copy()
         self.most_frequent[block] = points[np.lexsort((losses[:-1], -counts))[0]]
         self.loss = table.loss_and_half_gradient(self.coef / table.units)[0]
-        self.settled = self._n_blocks == 1 or self._idle_rounds >= 4 * self._n_blocks
+        self.settled = self._n_blocks == 1 or self._idle_rounds >= IDLE_SWEEPS * self._n_blocks

@@ -49,7 +49,8 @@ class LeastNorm:
             start = self.weights
         state = Refinement(table, self._sampler, self._one_hot, start, self._tol)
         yield from self._fit(state)
-        if not table.ridged and self.weights.any():
+        # Probes take hundreds of rounds, which on a noisy device are as many jobs.
+        if not table.ridged and self.weights.any() and not self._sampler.noisy:
             yield from self._shorten(state, max_iter)
 
     def _among_rows(self) -> Refinement:
@@ -60,7 +61,7 @@ class LeastNorm:
 
     def _fit(self, state: Refinement, most: float = math.inf) -> Iterator[None]:
         """Report every round's weights."""
-        self.weights, self.converged = state.weights, state.converged
+        self.weights, self.loss, self.converged = state.weights, state.loss, state.converged
         for _ in _advance(state, most):
             self.loss, self.converged = state.loss, state.converged
             self._patience += 2
@@ -86,7 +87,7 @@ class LeastNorm:
                 break
             compensated.add_outer(gram, normal)
             self.converged, closed = False, closed + 1
-            state.restart(gram, self.weights, afresh=True)
+            state.add_row(gram, normal)
             if closed == MANY and table.rows.any() and not table.wide:
                 among = self._among_rows()
                 for _ in self._refit(among, max_iter // 8):
@@ -96,7 +97,7 @@ class LeastNorm:
                 if self.converged:
                     return
         if closed:
-            state.restart(gram, self.weights, afresh=flat is not None)
+            state.restart(gram, self.weights)
             yield from self._refit(state)
 
     def _probe(

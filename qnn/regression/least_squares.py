@@ -9,6 +9,7 @@ from qnn.qaoa.problem import Problem
 from qnn.regression.compensated import add_gram, add_pair
 
 EPSILON = np.finfo(float).eps
+# XᵀX is summed from blocks of rows that stay in the cache, and threads take many blocks at a time.
 CELLS_IN_CACHE, ROWS_A_TASK = 16_384, 32_768
 
 
@@ -17,6 +18,9 @@ class LeastSquares:
 
     Columns are brought to a norm near 1 by powers of two, which round nothing. Weights and losses
     in those units are called *scaled*.
+
+    Args:
+        precise: Whether to sum XᵀX in twice the precision of a float, which takes much longer.
 
     Attributes:
         gram: [X y]ᵀ[X y] + α, scaled, as a pair of shape (2, p + 1, p + 1). The row and the
@@ -35,15 +39,16 @@ class LeastSquares:
         self,
         X: np.ndarray,
         y: np.ndarray,
-        weights: np.ndarray | None,
+        weights: np.ndarray,
         alpha: float,
         fit_intercept: bool,
         n_jobs: int | None = None,
+        precise: bool = True,
     ) -> None:
-        if weights is not None and not weights.all():
+        if not weights.all():
             X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
-        heaviest = 1.0 if weights is None else weights.max()
-        weights = np.ones(len(y)) if weights is None else weights / heaviest
+        heaviest = weights.max()
+        weights = weights / heaviest
         self.total_weight = weights.sum() * heaviest
         shares = weights / weights.sum()
         low, high = np.append(X.min(axis=0), y.min()), np.append(X.max(axis=0), y.max())
@@ -56,7 +61,7 @@ class LeastSquares:
         tasks = (slice(first, first + ROWS_A_TASK) for first in range(0, len(y), ROWS_A_TASK))
         gram = np.zeros((2, len(scales), len(scales)))
         for part in Parallel(n_jobs, require="sharedmem", return_as="generator")(
-            delayed(_gram)(X[rows], y[rows], weights[rows], self.means, varies / scales)
+            delayed(_gram)(X[rows], y[rows], weights[rows], self.means, varies / scales, precise)
             for rows in tasks
         ):
             add_pair(gram.reshape(2, -1), part.reshape(2, -1))
@@ -80,6 +85,10 @@ class LeastSquares:
     def intercept(self, coef: np.ndarray) -> float:
         return float(self.means[-1] - self.means[:-1] @ coef)
 
+    def mean_loss(self, scaled: float) -> float:
+        """A scaled loss in the target's own units, over the total sample weight."""
+        return scaled * self.loss_unit / self.total_weight
+
     def loss_and_half_gradient(self, scaled: np.ndarray) -> tuple[float, np.ndarray]:
         """The scaled loss and half of its gradient, in plain floats."""
         extended = np.append(scaled, -1.0)
@@ -97,14 +106,24 @@ def _as_pair(values: np.ndarray) -> np.ndarray:
 
 
 def _gram(
-    X: np.ndarray, y: np.ndarray, weights: np.ndarray, means: np.ndarray, factors: np.ndarray
+    X: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray,
+    means: np.ndarray,
+    factors: np.ndarray,
+    precise: bool,
 ) -> np.ndarray:
     pair = np.zeros((2, len(means), len(means)))
-    height = max(CELLS_IN_CACHE // len(means), 64)
+    # BLAS makes its own blocks.
+    height = max(CELLS_IN_CACHE // len(means), 64 if precise else 2048)
     for first in range(0, len(y), height):
         rows = slice(first, first + height)
         block = np.ascontiguousarray(np.column_stack([X[rows], y[rows]]))
-        add_gram(pair, (block - means) * factors * np.sqrt(weights[rows, None]))
+        block = (block - means) * factors * np.sqrt(weights[rows, None])
+        if precise:
+            add_gram(pair, block)
+        else:
+            pair[0] += block.T @ block
     return pair
 
 
@@ -120,6 +139,11 @@ class Grid:
     values: np.ndarray
     one_hot: bool
 
+    @property
+    def n_qubits(self) -> int:
+        """The qubits of one number."""
+        return self.values.shape[1]
+
     def problem(self, curvature: np.ndarray, derivatives: np.ndarray) -> Problem:
         """Minimise c·curvature·c + 2·derivatives·c over the grid's points c."""
         values, size = self.values, self.values.size
@@ -131,7 +155,7 @@ class Grid:
         """The numbers that each sample stands for, of shape (shots, m)."""
         if self.one_hot:
             return self.values[np.arange(len(self.values)), levels]
-        return np.vecdot(levels.reshape(-1, *self.values.shape), self.values)
+        return np.vecdot(levels.reshape(len(levels), *self.values.shape), self.values)
 
 
 def costs(points: np.ndarray, curvature: np.ndarray, derivatives: np.ndarray) -> np.ndarray:

@@ -7,6 +7,8 @@ is how the search learns the narrow valleys of an ill-conditioned table from its
 """
 
 import math
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,8 +22,25 @@ STEP_PRECISION = np.array([-1.0, 1.0])
 # Displacements are sums of accepted steps that fade over this many steps; the most useful first.
 MEMORIES = np.array([4, 16, 1, 64])
 FADING = 1 - 1 / MEMORIES[:, None, None]
+# The γ and β of the ramp, for one-hot steps and for binary ones.
+RAMPS = {True: (1.8, 0.4), False: (1.8, 0.6)}
+NOISY_RAMP = 1.0, 0.9
+# On a noisy device a round is a job, which costs far more than its shots, so it has many circuits.
+NOISY_CIRCUITS = 32
+# The grid's first spacing, in the scaled target's norm. A round without a gain shrinks it.
+FIRST_SPACING, SHRINKING, LEAST_SPACING = 0.3, 0.3, 1e-60
+# A move is about this many spacings long, since it takes several directions at once.
+SPACINGS_A_MOVE = 1.7
 # A direction is three vectors: itself, XᵀX times it, and its coordinates in the basis.
 WEIGHTS, IMAGE, COORDINATES = range(3)
+
+
+class _Offer(NamedTuple):
+    """One circuit's directions, the loss's curvature among them, and the steps along each."""
+
+    directions: np.ndarray
+    curvature: np.ndarray
+    grid: Grid
 
 
 class Refinement:
@@ -47,31 +66,47 @@ class Refinement:
         self._sampler, self._one_hot, self._tol = sampler, one_hot, tol
         self._values = STEP_LEVELS if one_hot else STEP_PRECISION
         self._width = sampler.max_qubits // len(self._values)
-        self._angles = ramp(sampler.depth, *((1.8, 0.4) if one_hot else (1.8, 0.6)))
+        self._angles = ramp(sampler.depth, *(NOISY_RAMP if sampler.noisy else RAMPS[one_hot]))
+        self._circuits = NOISY_CIRCUITS if sampler.noisy else 1
         # Gradients below this share of ‖r‖ may be the table's own rounding.
         self._rounding = min(max(table.resolution, EPSILON), 1e4 * tol)
         self._span = np.eye(len(start))[table.varying] if span is None else span
-        self.restart(table.gram, start, afresh=True)
+        self._gram = table.gram
+        self._set_basis(self._span)
+        self.restart(table.gram, start)
 
-    def restart(self, gram: np.ndarray, start: np.ndarray, afresh: bool = False) -> None:
-        """Take up another table. Unless `afresh`, it has the same XᵀX, and the basis stays."""
+    def restart(self, gram: np.ndarray, start: np.ndarray) -> None:
+        """Take up another target for the same XᵀX, from the weights `start`. The basis stays."""
         self._gram = gram
-        if afresh:
-            self._reset_directions()
         self._displacements[:] = 0.0
-        self._spacing, self._damping, self._least_damping = 0.3, math.inf, 0.0
+        self._spacing, self._damping, self._least_damping = FIRST_SPACING, math.inf, 0.0
         self.weights = start.copy()
         # [X y]ᵀ(Xw − y), kept as a pair: its rounding would hide the gradient along a valley.
         self._residuals = compensated.product(np.append(start, -1.0), gram)
         self._measure()
 
-    def _reset_directions(self) -> None:
-        vectors = self._span
+    def add_row(self, gram: np.ndarray, row: np.ndarray) -> None:
+        """Take up `gram`, whose XᵀX has gained row·rowᵀ, and keep the valleys learnt so far.
+
+        One member of the basis is left to feel the new row. It is taken out of the others, which
+        then have the curvature that they had.
+        """
+        vectors = self._basis[:, WEIGHTS]
+        along_row = vectors @ row
+        pivot = np.argmax(along_row**2 / (self._curvatures + EPSILON**2 * self._norms))
+        multiples = along_row / along_row[pivot]
+        multiples[pivot] = 0.0
+        self._gram = gram
+        self._set_basis(vectors - np.outer(multiples, vectors[pivot]))
+
+    def _set_basis(self, vectors: np.ndarray) -> None:
         self._basis = np.zeros((len(vectors), 3, vectors.shape[1]))
         self._curvatures, self._norms = np.empty((2, len(vectors)))
         for place, vector in enumerate(vectors):
             self._set_member(place, vector)
         self._displacements = np.zeros((len(MEMORIES), *self._basis.shape[1:]))
+        # The round's circuits whose shots are still to be taken.
+        self._offers: list[_Offer] = []
 
     def _set_member(self, place: int, vector: np.ndarray) -> None:
         image = compensated.product(vector, self._gram)[0, :-1]
@@ -107,32 +142,49 @@ class Refinement:
         # features. It falls as the fit closes in.
         wanted = 0.01 * self._gradient_norm / self._size**2
         self._damping = max(min(self._damping, wanted), self._least_damping)
-        lengths = self._curvatures + self._damping * self._norms
-        directions = self._directions(lengths)
-        vectors = directions[:, WEIGHTS]
-        curvature = vectors @ directions[:, IMAGE].T
-        curvature = (curvature + curvature.T) / 2
-        derivatives = vectors @ self._gradient
+        self._offers = [self._offer(directions) for directions in self._directions()]
+        problems = [
+            grid.problem(curvature, directions[:, WEIGHTS] @ self._gradient)
+            for directions, curvature, grid in self._offers
+        ]
+        gain = 0.0
+        for levels in self._sampler.sample(problems, self._angles):
+            if self._offers:
+                gain += self._take_best(self._offers.pop(0), levels)
+        if gain:
+            # The grid follows the length of a circuit's mean move, halfway on a log scale.
+            move = math.sqrt(gain / self._circuits)
+            self._spacing = math.sqrt(self._spacing * move / SPACINGS_A_MOVE)
+        else:
+            self._spacing = max(SHRINKING * self._spacing, LEAST_SPACING)
 
-        sizes = self._spacing * np.exp2(self._sampler.rng.uniform(-1, 1, len(vectors)))
+    @property
+    def _lengths(self) -> np.ndarray:
+        """The squared length of each member of the basis."""
+        return self._curvatures + self._damping * self._norms
+
+    def _offer(self, directions: np.ndarray) -> _Offer:
+        curvature = directions[:, WEIGHTS] @ directions[:, IMAGE].T
+        sizes = self._spacing * np.exp2(self._sampler.rng.uniform(-1, 1, len(directions)))
         sizes /= np.sqrt(self._squared_lengths(directions))
         grid = Grid(np.multiply.outer(sizes, self._values), self._one_hot)
-        (levels,) = self._sampler.sample([grid.problem(curvature, derivatives)], self._angles)
-        points = grid.points(levels)
-        changes = costs(points, curvature, derivatives)
-        best = changes.argmin()
-        if changes[best] >= 0:
-            self._spacing = max(0.3 * self._spacing, 1e-60)
-            return
-        # The grid follows the size of the last gain, halfway on a log scale.
-        self._spacing = math.sqrt(self._spacing * math.sqrt(-changes[best]) / 1.7)
-        step = (points[best] @ directions.reshape(len(vectors), -1)).reshape(3, -1)
+        return _Offer(directions, (curvature + curvature.T) / 2, grid)
+
+    def _take_best(self, offer: _Offer, levels: np.ndarray) -> float:
+        """Move by a circuit's best shot if that lowers the loss, and return by how much."""
+        directions, points = offer.directions, offer.grid.points(levels)
+        changes = costs(points, offer.curvature, directions[:, WEIGHTS] @ self._gradient)
+        gain = -changes.min(initial=0.0)
+        if not gain:
+            return 0.0
+        step = (points[changes.argmin()] @ directions.reshape(len(directions), -1)).reshape(3, -1)
         self._move(step)
-        if self._follows_rounding(step, -changes[best]):
+        if self._follows_rounding(step, gain):
             self._least_damping = min(1e3 * self._damping, 0.01)
-            self._reset_directions()
+            self._set_basis(self._span)
         else:
-            self._exchange(lengths)
+            self._exchange()
+        return gain
 
     def _follows_rounding(self, step: np.ndarray, gain: float) -> bool:
         """Whether a step ran along a flat valley, down a gradient that rounding could have made."""
@@ -140,16 +192,21 @@ class Refinement:
         flat = step[WEIGHTS] @ step[IMAGE] < self._damping * reach
         return flat and gain < 2 * self._rounding * self._residual_norm * math.sqrt(reach)
 
-    def _directions(self, lengths: np.ndarray) -> np.ndarray:
-        """The gradient in the basis, some displacements, and the basis' steepest members."""
+    def _directions(self) -> Iterator[np.ndarray]:
+        """For each circuit: the gradient in the basis, some displacements, and steep members."""
         basis = self._basis
         derivatives = basis[:, WEIGHTS] @ self._gradient
-        newton_steps = derivatives / lengths
+        newton_steps = derivatives / self._lengths
         gradient = (newton_steps @ basis.reshape(len(basis), -1)).reshape(1, 3, -1)
         moved = self._displacements[0, WEIGHTS].any()
         recent = self._displacements[: self._width // 2 if moved and self._width > 2 else 0]
-        steepest = (-derivatives * newton_steps).argsort()[: self._width - 1 - len(recent)]
-        return np.concatenate([gradient, recent, basis[steepest]])
+        steepest = (-derivatives * newton_steps).argsort()
+        yield np.concatenate([gradient, recent, basis[steepest[: self._width - 1 - len(recent)]]])
+        # Further circuits offer other directions, since their shots are taken after the first's.
+        leads, rng = np.concatenate([gradient, recent]), self._sampler.rng
+        for _ in range(self._circuits - 1):
+            members = basis[rng.permutation(len(basis))[: self._width - 1]]
+            yield np.concatenate([rng.choice(leads, 1), members])
 
     def _squared_lengths(self, directions: np.ndarray) -> np.ndarray:
         vectors = directions[:, WEIGHTS]
@@ -165,8 +222,9 @@ class Refinement:
         self._displacements *= FADING
         self._displacements += step
 
-    def _exchange(self, lengths: np.ndarray) -> None:
+    def _exchange(self) -> None:
         """Swap a displacement into the basis, if that widens the volume that unit members span."""
+        lengths = self._lengths
         coordinates = self._displacements[:, COORDINATES, : len(lengths)]
         own_lengths = self._squared_lengths(self._displacements)
         widening = coordinates**2 * lengths / own_lengths[:, None]
@@ -175,6 +233,9 @@ class Refinement:
             return
         length = math.sqrt(own_lengths[entering])
         self._set_member(leaving, self._displacements[entering, WEIGHTS] / length)
-        amounts = coordinates[:, leaving] / coordinates[entering, leaving]
-        coordinates -= np.multiply.outer(amounts, coordinates[entering])
-        coordinates[:, leaving] = amounts * length
+        entered = coordinates[entering].copy()
+        for directions in self._displacements, *(offer.directions for offer in self._offers):
+            coordinates = directions[:, COORDINATES, : len(lengths)]
+            amounts = coordinates[:, leaving] / entered[leaving]
+            coordinates -= np.multiply.outer(amounts, entered)
+            coordinates[:, leaving] = amounts * length

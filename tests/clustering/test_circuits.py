@@ -14,25 +14,26 @@ from benchmarks.cluster_cases import brute_force, random_points, seven_blobs
 from qnn import NoSurvivorsError, QAOAClustering
 from qnn.clustering import inputs
 from qnn.clustering.batching import together
-from qnn.clustering.splits import Split
-from qnn.devices.executor import Executor
-from qnn.qaoa.problem import adjacency
+from qnn.clustering.splits import Settings, Split, Window
+from qnn.devices.executor import DeviceExecutor
+from qnn.qaoa.inputs import adjacency
 from qnn.qaoa.sampler import Sampler
 
 IRIS = load_iris().data
 FOUR = np.array([[0, 0], [3, 3], [0.2, 0.1], [3.1, 2.8]])
 POINTS = random_points(30, 0)
 EDGES = adjacency(nx.gnm_random_graph(30, 90, seed=0), None)
+WEIGHTS = np.random.default_rng(0).uniform(0.5, 3, 30)
 CELLS = np.arange(30) % 18
 
 
 @pytest.fixture(
     params=[
-        inputs.from_points(POINTS, "variance", "euclidean", {}),
-        inputs.from_points(POINTS, "variance", "manhattan", {}),
-        inputs.from_points(POINTS, "sum", "euclidean", {}),
-        inputs.from_matrix(EDGES, "sum"),
-        inputs.from_matrix(EDGES, "modularity"),
+        inputs.from_points(POINTS, WEIGHTS, "variance", "euclidean", {}),
+        inputs.from_points(POINTS, WEIGHTS, "variance", "manhattan", {}),
+        inputs.from_points(POINTS, WEIGHTS, "sum", "euclidean", {}),
+        inputs.from_matrix(EDGES, WEIGHTS, "sum"),
+        inputs.from_matrix(EDGES, WEIGHTS, "modularity"),
     ],
     ids=["points", "variance matrix", "sum matrix", "cut", "modularity"],
 )
@@ -53,27 +54,31 @@ def test_gains_of_moves_and_losses_of_merges_are_differences_of_costs(objective)
         after = {c: total(objective, np.where(np.arange(18) == node, c, labels)) for c in others}
         assert now - gains[node] == pytest.approx(min(after.values()))
         assert now - gains[node] == pytest.approx(after[targets[node]])
+    np.testing.assert_allclose(objective.gains(labels).max(axis=1), gains)
+    np.testing.assert_array_equal(objective.gains(labels).argmax(axis=1), targets)
     merged = total(objective, np.minimum(labels, 1))
     assert objective.merge_losses(labels)[1, 2] == pytest.approx(merged - now)
 
 
-def test_a_sub_problem_orders_flips_as_the_true_cost_does(objective):
+@pytest.mark.parametrize("one_hot", [True, False])
+def test_a_sub_problem_orders_flips_as_the_true_cost_does(objective, one_hot):
     part, signs = objective.part(np.arange(18)), np.where(np.arange(18) % 3, 1.0, -1.0)
     rows, groups = np.arange(9), np.arange(9) % 5
     flips = np.array(list(itertools.product((0, 1), repeat=5)))
-    task = Split(part, signs, 5)._sample(rows, groups)
-    (problem,) = next(task)
+    task = Split(part, signs, Settings(10, one_hot))._sample(Window(rows, groups))
+    ((problem, _),) = next(task)
     with pytest.raises(StopIteration) as finished:
         task.send([flips])
     sides = np.tile(signs < 0, (32, 1))
     sides[:, rows] ^= flips[:, groups] == 1
     true = np.array([total(objective, side) - total(objective, [0] * 18) for side in sides])
-    np.testing.assert_allclose(finished.value.value[1], true, atol=1e-12)
+    np.testing.assert_allclose(finished.value.value[1], true, atol=1e-10)
     quadratic = problem.costs(flips) - problem.costs(flips)[0]
     # Dinkelbach's quadratic is the change of the ratio, times a positive factor.
     imbalances = (1 - 2 * sides) @ part.weights
-    factor = (30**2 - imbalances**2) / 30 / 4 if part.ratio else 1 / 2
-    np.testing.assert_allclose(quadratic, factor * (true - true[0]), atol=1e-12)
+    weight = part.weights.sum()
+    factor = (weight**2 - imbalances**2) / weight / 4 if part.ratio else 1 / 2
+    np.testing.assert_allclose(quadratic, factor * (true - true[0]), atol=1e-10)
 
 
 def test_tasks_of_unequal_length_share_their_batches():
@@ -146,13 +151,13 @@ def test_the_budget_holds_and_use_is_reported(max_qubits):
 
 @pytest.fixture
 def batches(monkeypatch):
-    sizes, run = [], Executor.run
+    sizes, run = [], DeviceExecutor.run
 
     def counted(self, tapes, **options):
         sizes.append(len(tapes))
         return run(self, tapes, **options)
 
-    monkeypatch.setattr(Executor, "run", counted)
+    monkeypatch.setattr(DeviceExecutor, "run", counted)
     return sizes
 
 
@@ -166,7 +171,14 @@ def test_a_pennylane_device_gets_independent_sub_problems_together(batches):
 
 @pytest.mark.parametrize(("objective", "most_jobs"), [("variance", 3), ("sum", 1)])
 def test_four_points_on_a_noisy_device(objective, most_jobs, batches):
-    model = QAOAClustering(2, objective, device="ibm:fake_torino", random_state=0).fit(FOUR)
+    model = QAOAClustering(2, objective, device="ibm:fake_fez", random_state=0).fit(FOUR)
     assert model.labels_.tolist() == [0, 1, 0, 1]
     assert 1 <= len(batches) <= most_jobs
     assert 0.3 < model.valid_share_ < 1
+
+
+def test_iris_on_a_noisy_device_takes_few_jobs_and_few_shots(batches):
+    model = QAOAClustering(3, device="ibm:fake_fez", random_state=0).fit(IRIS)
+    assert model.cost_ <= 1.01 * 78.851441
+    assert len(batches) <= 26
+    assert model.shots_ <= 2**model.n_qubits_ / 16

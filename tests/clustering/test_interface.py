@@ -6,7 +6,10 @@ import networkx as nx
 import numpy as np
 import pytest
 from joblib import parallel_config
+from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
+from sklearn.base import clone
+from sklearn.cluster import KMeans
 from sklearn.datasets import load_iris
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
@@ -20,7 +23,13 @@ IRIS = FRAME.to_numpy()
 NOISE = np.random.default_rng(0).random((200, 5))
 
 
-@parametrize_with_checks([QAOAClustering(), QAOAClustering(metric="manhattan", n_init=1)])
+@parametrize_with_checks(
+    [
+        QAOAClustering(),
+        QAOAClustering(metric="manhattan", n_init=1),
+        QAOAClustering(size_min=1, size_max=75, n_init=1, patience=1),
+    ]
+)
 def test_estimator_checks(estimator, check):
     check(estimator)
 
@@ -45,7 +54,67 @@ def test_new_points_go_alike_by_coordinates_and_by_distances(objective):
     sums = cdist(new, old) @ np.eye(3)[points.labels_]
     expected = (sums if objective == "sum" else cdist(new, points.cluster_centers_)).argmin(axis=1)
     np.testing.assert_array_equal(points.predict(new), expected)
-    np.testing.assert_array_equal(matrix.predict(cdist(new, old)), expected)
+    renumbered = np.zeros(3, dtype=int)
+    renumbered[matrix.labels_] = points.labels_
+    np.testing.assert_array_equal(renumbered[matrix.predict(cdist(new, old))], expected)
+
+
+def test_the_clusters_numbers_do_not_depend_on_the_order_of_the_rows():
+    model = QAOAClustering(3, random_state=0)
+    np.testing.assert_array_equal(model.fit_predict(IRIS[::-1])[::-1], model.fit_predict(IRIS))
+
+
+def test_transform_gives_the_distances_to_the_centres_as_kmeans_does():
+    model = QAOAClustering(3, random_state=0).set_output(transform="pandas")
+    distances = model.fit_transform(FRAME)
+    assert list(distances.columns) == ["qaoaclustering0", "qaoaclustering1", "qaoaclustering2"]
+    np.testing.assert_allclose(distances, cdist(IRIS, model.cluster_centers_))
+    matrix = QAOAClustering(3, "variance", "precomputed", random_state=0)
+    np.testing.assert_allclose(matrix.fit_transform(cdist(IRIS, IRIS)), distances)
+    graph = QAOAClustering(4, "modularity", random_state=0)
+    costs = graph.fit_transform(nx.karate_club_graph())
+    np.testing.assert_array_equal(costs.argmin(axis=1), graph.labels_)
+    assert costs.min(axis=1).sum() == pytest.approx(graph.cost_)
+
+
+@pytest.mark.parametrize("unit", [1, 0.1, 1e30])
+@pytest.mark.parametrize(
+    ("objective", "form", "power"),
+    [
+        ("variance", "points", 1),
+        ("variance", "matrix", 1),
+        ("sum", "points", 2),
+        ("sum", "graph", 2),
+        ("modularity", "graph", 0),
+    ],
+)
+def test_a_weight_counts_as_so_many_copies(objective, form, power, unit):
+    X, weights = IRIS[::5], np.arange(30) % 4
+    distances = cdist(X, X)
+    X = {
+        "points": X,
+        "matrix": distances,
+        "graph": csr_array(distances if objective == "sum" else distances * np.exp(-2 * distances)),
+    }[form]
+    copies = np.arange(30).repeat(weights)
+    model = QAOAClustering(
+        3, objective, "euclidean" if form == "points" else "precomputed", None, 0
+    )
+    repeated = clone(model).fit(X[copies] if form == "points" else X[np.ix_(copies, copies)])
+    model.fit(X, sample_weight=unit * weights)
+    np.testing.assert_array_equal(model.labels_[copies], repeated.labels_)
+    assert model.cost_ == pytest.approx(repeated.cost_ * unit**power)
+    assert model.score(X, sample_weight=unit * weights) == pytest.approx(-model.cost_)
+    np.testing.assert_array_equal(model.labels_[weights == 0], model.predict(X)[weights == 0])
+
+
+def test_weights_of_any_spread_do_as_well_as_in_kmeans():
+    weights = np.random.default_rng(0).lognormal(0, 5, 200)
+    model = QAOAClustering(6, random_state=0).fit(NOISE, sample_weight=weights)
+    peer = KMeans(6, n_init=10, random_state=0).fit(NOISE, sample_weight=weights)
+    assert model.cost_ <= 1.005 * peer.inertia_
+    offsets = NOISE - model.cluster_centers_[model.labels_]
+    assert model.cost_ == pytest.approx(weights @ (offsets**2).sum(axis=1))
 
 
 def test_seeds_repeat_whatever_the_jobs_and_spare_the_global_state():
@@ -107,6 +176,10 @@ PRECOMPUTED = {"metric": "precomputed"}
         ({}, [[0, 1], [np.nan, 2], [3, 4]], "NaN"),
         ({}, IRIS * 1e200, "Rescale X"),
         ({"n_clusters": 2.5}, IRIS, "n_clusters must be an integer"),
+        ({"size_min": 76}, IRIS, "2 clusters of at least size_min=76 need 152 rows.*=150.* to 75"),
+        ({"size_max": 74}, IRIS, "2 clusters of at most size_max=74 hold 148 rows.*=150.* to 75"),
+        ({"size_min": 9, "size_max": 8}, IRIS, "at most size_max; got 9 and 8"),
+        ({"size_max": 0.5}, IRIS, "size_max must be an integer"),
         ({"n_init": 0}, IRIS, "n_init must be"),
         ({"max_qubits": 1}, IRIS, "max_qubits must be an integer of at least 2"),
         ({"objective": "kmeans"}, IRIS, "objective must be one of"),
@@ -122,7 +195,7 @@ PRECOMPUTED = {"metric": "precomputed"}
         ({}, nx.Graph(), "at least one node"),
         ({}, nx.Graph([(0, 1, {"weight": "far"})]), "must be real numbers"),
         ({}, nx.Graph([(0, 1, {"weight": np.nan})]), "NaN"),
-        ({"edges": "similarity"}, nx.empty_graph(3), "at least one edge"),
+        ({"edges": "similarity"}, nx.empty_graph(3), "one above 0"),
     ],
 )
 def test_bad_input_is_named(options, X, message):

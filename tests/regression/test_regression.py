@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import PolynomialFeatures, StandardScaler, scale
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import qnn
@@ -167,6 +167,15 @@ def test_equal_columns_share_their_weight_beside_columns_of_any_scale():
     np.testing.assert_allclose(model.coef_, np.tile(least_squares(X, y)[1:] / units / 2, 2))
 
 
+def test_many_flat_directions_among_narrow_valleys_cost_few_rounds():
+    # Sex has two values, so its square and cube add nothing: 55 columns, of rank 49.
+    X, y = load_diabetes(return_X_y=True)
+    X = PolynomialFeatures(3, include_bias=False).fit_transform(scale(X[:, [0, 1, 4, 5, 6]]))
+    model = regressor(max_iter=3500).fit(X, y)
+    expected = np.linalg.pinv(X - X.mean(axis=0), rcond=1e-11) @ (y - y.mean())
+    np.testing.assert_allclose(model.coef_, expected, atol=1e-7)
+
+
 def test_a_fit_cut_short_of_the_least_norm_warns_and_still_fits():
     X, y = correlated(4)
     X = np.column_stack([X, X[:, 0]])
@@ -288,6 +297,14 @@ def test_on_a_pennylane_device(encoding):
     assert model.n_qubits_ <= model.max_qubits_ == 9
 
 
+def test_diabetes_on_a_noisy_device_takes_few_jobs_and_few_shots():
+    X, y = load_diabetes(return_X_y=True)
+    model = regressor(device="ibm:fake_fez").fit(X, y)
+    assert model.score(X, y) > Ridge(0).fit(X, y).score(X, y) - 0.002
+    assert model.n_iter_ <= 15
+    assert model.shots_ <= 2**model.n_qubits_ / 16
+
+
 def test_seeds_repeat_and_a_refit_equals_a_fresh_fit():
     first, second = correlated(4), correlated(4, 0.9)
     used = pickle.loads(pickle.dumps(regressor().fit(*first)))
@@ -305,7 +322,7 @@ def test_in_a_grid_search_on_a_data_frame():
     assert search.best_estimator_[-1].feature_names_in_.tolist() == ["a", "b", "c"]
 
 
-@parametrize_with_checks([qnn.QAOARegressor()])
+@parametrize_with_checks([qnn.QAOARegressor(), qnn.QAOARegressor(n_nonzero_coefs=2)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -314,7 +331,11 @@ def test_scikit_learns_checks(estimator, check):
     ("options", "message"),
     [
         ({"encoding": "gray"}, "encoding must be one of"),
-        ({"precision": [1, 2]}, "takes levels"),
+        ({"encoding": "one-hot", "precision": [1, 2]}, "takes levels"),
+        ({"levels": [0, 1], "precision": [1, 2]}, "not both"),
+        ({"n_nonzero_coefs": 4}, "got 4 and n_features=3"),
+        ({"n_nonzero_coefs": 0}, "n_nonzero_coefs must be an integer"),
+        ({"n_nonzero_coefs": 2, "levels": [0, 1]}, "does not go with levels"),
         ({"encoding": "binary", "levels": [1, 2]}, "takes precision"),
         ({"levels": np.ones((2, 4))}, r"shape \(k,\) or \(3, k\)"),
         ({"levels": [0, np.inf]}, "infinite"),

@@ -1,0 +1,192 @@
+"""The search under bounds on the clusters' sizes. No labelling that it gives can break them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from operator import methodcaller
+from typing import Any
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from qnn.clustering.batching import Procedure
+from qnn.clustering.bounded_splits import BoundedSplit
+from qnn.clustering.bounds import Bounds
+from qnn.clustering.criteria import Criterion
+from qnn.clustering.pairs import Pair, merge_cheapest
+from qnn.clustering.search import LOOSE, MAX_SWEEPS, WORKING_SET, Bisection, Search
+from qnn.clustering.splits import ROUNDING, Split
+
+# The most merges by which one escape makes way for other splits.
+MAX_MERGES = 4
+# Pairs and cycles of clusters are judged by at most this many nodes that would move between two.
+MAX_RANKED = 256
+# Pairs are swept this often between two looks for cycles.
+SWEEPS_A_ROTATION = 2
+
+
+@dataclass
+class BoundedSearch(Search):
+    """A `Search` that splits clusters only so that the bounds can be met, and then keeps them."""
+
+    bounds: Bounds
+
+    def finish(self, labels: np.ndarray) -> Procedure[np.ndarray]:
+        tolerance = 0.0 if len(labels) <= WORKING_SET else LOOSE / 10
+        return (yield from self._descend(labels, tolerance, thorough=True))
+
+    def _grown(self, labels: np.ndarray) -> bool:
+        sizes = np.bincount(labels)
+        return (
+            len(sizes) == self.n_clusters if self.bounds.least else sizes.max() <= self.bounds.most
+        )
+
+    def _split_while_possible(self, labels: np.ndarray) -> Procedure[np.ndarray]:
+        labels = labels.copy()
+        splits: dict[int, Bisection] = {}
+        while len(sizes := np.bincount(labels)) < self.n_clusters:
+            # Each split narrows what is allowed to the other clusters.
+            splits = {
+                cluster: split
+                for cluster, split in splits.items()
+                if self.bounds.first_sides(sizes, cluster)[len(split.leaving)]
+            }
+            splits |= yield from self._bisect(labels, sorted(set(range(len(sizes))) - set(splits)))
+            wanted = [
+                cluster
+                for cluster, split in splits.items()
+                if self.bounds.least or split.gain > 0 or sizes[cluster] > self.bounds.most
+            ]
+            if not wanted:
+                break
+            labels[splits.pop(max(wanted, key=lambda c: splits[c].gain)).leaving] = len(sizes)
+        return labels
+
+    def _bisect_one(self, labels: np.ndarray, cluster: int) -> Procedure[Bisection | None]:
+        """A free split shows which nodes belong together. If it is not allowed, it orders them."""
+        allowed = self.bounds.first_sides(np.bincount(labels), cluster)
+        if not allowed.any():
+            return None
+        members = np.flatnonzero(labels == cluster)
+        part = self.criterion.part(members)
+        free = yield from Split.afresh(part.for_first_split(), self.settings, self.rng)
+        size = np.count_nonzero(free.signs > 0)
+        if allowed[size]:
+            split = Split(part, free.signs, self.settings)
+        else:
+            sizes, barred = np.flatnonzero(allowed), np.flatnonzero(~allowed)
+            size = sizes[np.abs(sizes - size).argmin()]
+            around = range(barred[barred < size].max() + 1, barred[barred > size].min())
+            order = np.lexsort((free.signs * free.flip_gains(), -free.signs))
+            signs = np.where(np.argsort(order) < size, 1.0, -1.0)
+            split = BoundedSplit(part, signs, self.settings, around)
+            if not (yield from split.draw(order)):
+                return None
+            yield from split.improve(LOOSE * abs(split.cost))
+        return Bisection(members[split.signs < 0], -split.cost)
+
+    def _escapes(self) -> list[Callable[[np.ndarray], Procedure[np.ndarray]]]:
+        return [self._merge_and_split, self._shake]
+
+    def _scramble(self, labels: np.ndarray) -> Procedure[np.ndarray]:
+        """Start again from clusters of the same sizes that are dealt at random."""
+        grown = yield from self.grow(self.rng.permutation(labels))
+        return (yield from self._descend(grown, LOOSE, thorough=True))
+
+    def _merge_and_split(self, labels: np.ndarray) -> Procedure[np.ndarray]:
+        """Merge a few clusters that are near one another, and split again wherever that is best."""
+        merged = labels
+        for _ in range(min(labels.max(), self.rng.integers(1, MAX_MERGES + 1))):
+            merged = merge_cheapest(self.criterion, merged, merged.max(), [], self.rng)
+        grown = yield from self.grow(merged)
+        return (yield from self._descend(grown, LOOSE, thorough=True, settled=labels))
+
+    def _split(self, part: Criterion, signs: np.ndarray) -> Split:
+        return BoundedSplit(part, signs, self.settings, self.bounds.sides(len(part)))
+
+    def _neighbours(self, labels: np.ndarray) -> dict[Pair, float]:
+        """Each pair's promise: the gains of the swaps, and of the moves for which there is room."""
+        gains, sizes = self._ranked_gains(labels), np.bincount(labels)
+        room = np.minimum.outer(sizes - self.bounds.least, self.bounds.most - sizes)
+        alone = np.where(np.arange(gains.shape[2]) < room[..., None], gains, -np.inf)
+        swapped = gains + gains.transpose(1, 0, 2)
+        best = np.maximum(swapped, np.maximum(alone, alone.transpose(1, 0, 2)))
+        a, b = np.triu_indices(len(sizes), 1)
+        promises = best[a, b].clip(min=0).sum(axis=1)
+        order = np.lexsort((-best[a, b, 0], -promises))
+        pairs = zip(a[order].tolist(), b[order].tolist(), strict=True)
+        return dict(zip(pairs, promises[order].tolist(), strict=True))
+
+    def _ranked_gains(self, labels: np.ndarray) -> np.ndarray:
+        """At [a, b], what the nodes of a would each gain in b, the largest first, and then −∞."""
+        gains, count = self.criterion.gains(labels), labels.max() + 1
+        ranked = np.full((count, count, min(len(labels) // count + 1, MAX_RANKED)), -np.inf)
+        for cluster in range(count):
+            best = np.sort(gains[labels == cluster].T)[:, ::-1][:, : ranked.shape[2]]
+            ranked[cluster, :, : best.shape[1]] = best
+        return ranked
+
+    def _descend(
+        self, labels: np.ndarray, tolerance: float, **options: Any
+    ) -> Procedure[np.ndarray]:
+        """Re-split pairs, and pass nodes round cycles of clusters where no pair has room."""
+        if self.n_clusters == 2:
+            return (yield from super()._descend(labels, tolerance, **options))
+        costs = self.criterion.costs(labels)
+        least = max(tolerance, ROUNDING) * np.abs(costs).mean()
+        thorough = options.pop("thorough", False)
+        for _ in range(MAX_SWEEPS):
+            before = costs.sum()
+            labels = yield from super()._descend(
+                labels, tolerance, sweeps=SWEEPS_A_ROTATION, **options
+            )
+            labels = yield from self._rotate(labels, least)
+            costs = self.criterion.costs(labels)
+            if before - costs.sum() <= least and thorough:
+                labels = yield from super()._descend(labels, tolerance, thorough=True, **options)
+                costs = self.criterion.costs(labels)
+            if before - costs.sum() <= least:
+                break
+        return labels
+
+    def _rotate(self, labels: np.ndarray, least: float) -> Procedure[np.ndarray]:
+        """Pass as many nodes from each cluster of a cycle to the next, if that gains."""
+        totals, sizes = self._ranked_gains(labels).cumsum(axis=2), np.bincount(labels)
+        counts = 2 ** np.arange(totals.shape[2].bit_length())
+        plans = [(*self._cycles(totals[..., n - 1], sizes, n), n) for n in counts]
+        promise, cycles, count = max(plans, key=lambda plan: plan[0])
+        if promise <= least:
+            return labels
+        legs = [leg for cycle in cycles for leg in cycle]
+        passed = yield from self._visit(labels, legs, methodcaller("transfer", count))
+        changes = self.criterion.costs(passed) - self.criterion.costs(labels)
+        sizes = np.bincount(passed)
+        # Under noise a circuit may have given no shot, which leaves its cycle unfinished.
+        within = (self.bounds.least <= sizes) & (sizes <= self.bounds.most)
+        for cycle in cycles:
+            clusters = np.unique(cycle)
+            if within[clusters].all() and changes[clusters].sum() < 0:
+                labels = np.where(np.isin(labels, clusters), passed, labels)
+        return labels
+
+    def _cycles(
+        self, gains: np.ndarray, sizes: np.ndarray, count: int
+    ) -> tuple[float, list[list[Pair]]]:
+        """The disjoint cycles that promise most, if a gains[a, b] by passing `count` nodes to b.
+
+        A cycle may have gaps: its a keeps what it gets, and its b gets nothing, if both have room.
+        """
+        gains = np.where(sizes[:, None] >= 2 * count, gains, -np.inf)
+        gaps = np.outer(sizes + count <= self.bounds.most, sizes - count >= self.bounds.least)
+        np.fill_diagonal(gaps, True)
+        gaps &= gains <= 0
+        gains[gaps] = 0.0
+        givers, takers = linear_sum_assignment(gains, maximize=True)
+        cycles, following = [], dict(enumerate(takers.tolist()))
+        while following:
+            giver, cycle = next(iter(following)), []
+            while giver in following:
+                cycle.append((giver, following.pop(giver)))
+                giver = cycle[-1][1]
+            if legs := [leg for leg in cycle if not gaps[leg]]:
+                cycles.append(legs)
+        return gains[givers, takers].sum(), cycles
