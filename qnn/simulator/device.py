@@ -1,7 +1,6 @@
-"""The `qnn.simulator` device: the QAOA engine where a circuit fits it, and else `default.qubit`."""
+"""The `qnn.simulator` device: the QAOA engine where a circuit fits it, and else a general one."""
 
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import itemgetter
@@ -11,17 +10,23 @@ import numpy as np
 import pennylane as qml
 from pennylane.devices import DefaultQubit, Device, ExecutionConfig
 from pennylane.devices.modifiers import simulator_tracking, single_tape_support
-from pennylane.measurements import ExpectationMP
 from pennylane.tape import QuantumScript
 
 from qnn import _checks
-from qnn._arrays import is_traced, to_numpy
-from qnn.simulator.memory import GENERAL_BYTES, require_memory
-from qnn.simulator.repairs import repaired
+from qnn._arrays import concrete
+from qnn.simulator.general import choice
+from qnn.simulator.general.internals import Tracing
+from qnn.simulator.measurements import replaced, with_constant_observable
+from qnn.simulator.shifts import measure_second_moments, repaired_gradient
 from qnn.simulator.tapes.gates import Unfit
 from qnn.simulator.tapes.job import Job
 
 Tapes = Sequence[QuantumScript]
+NAME = "qnn.simulator"
+# `default.qubit` draws its seed from NumPy's global generator, below this bound.
+_GLOBAL_SEEDS = 10_000_000
+# With this many rows under `vmap`, on this few wires, whole batches beat the engine's loop.
+_MANY_ROWS, _FEW_WIRES = 16, 10
 
 
 @dataclass(frozen=True)
@@ -32,11 +37,14 @@ class Route:
         fast: Whether it runs on the QAOA engine.
         sizes: If so, the number of levels of each variable. Their product is the state's size.
         reason: If not, why.
+        device: What simulates it: "qnn.simulator" for the engine, "lightning.qubit" or
+            "default.qubit".
     """
 
     fast: bool
     sizes: tuple[int, ...] = ()
     reason: str = ""
+    device: str = NAME
 
 
 @simulator_tracking
@@ -47,12 +55,14 @@ class SimulatorDevice(Device):
     Wires joined by gates that are not diagonal form a variable, and only the basis states that a
     variable can reach are simulated: kⁿ amplitudes for n one-hot variables of k wires, not 2ⁿᵏ.
     Diagonal gates of any degree may couple the variables. Gradients are adjoint, under autograd,
-    torch and jax. A circuit of another shape goes to `default.qubit`.
+    torch and jax. A circuit of another shape goes to `lightning.qubit` or `default.qubit`,
+    whichever is quicker for it.
 
     Args:
         wires: The number of wires or their labels. By default, those of each circuit.
         shots: As for any PennyLane device. Prefer `qml.set_shots`.
-        seed: An integer, a NumPy generator or a jax key. NumPy's global state is never used.
+        seed: An integer, a NumPy generator or a jax key. As for `default.qubit`, "global" draws
+            one from NumPy's global generator, and None takes one from the operating system.
 
     Attributes:
         last_route: The `Route` of the last circuit that ran, or None.
@@ -68,154 +78,138 @@ class SimulatorDevice(Device):
         >>> round(float(energy(np.pi / 4, -np.pi / 8)), 12)
         -1.0
         >>> device.last_route
-        Route(fast=True, sizes=(2, 2), reason='')
+        Route(fast=True, sizes=(2, 2), reason='', device='qnn.simulator')
     """
 
-    def __init__(self, wires: Any = None, shots: Any = None, seed: Any = None) -> None:
+    def __init__(self, wires: Any = None, shots: Any = None, seed: Any = "global") -> None:
         super().__init__(wires=wires, shots=shots)
-        if np.ndim(seed) == 1:
+        if isinstance(seed, str) and seed == "global":
+            seed = np.random.randint(_GLOBAL_SEEDS)  # noqa: NPY002
+        elif isinstance(seed, np.random.BitGenerator):
+            seed = np.random.Generator(seed)
+        elif np.ndim(seed) == 1:
             seed = np.random.SeedSequence(np.asarray(seed).tolist())
         self._rng = _checks.generator(seed)
-        self._general = DefaultQubit(wires=self.wires, seed=self._rng)
+        self._default = DefaultQubit(wires=self.wires, seed=self._rng)
+        self._chooser = choice.Chooser(self._default, self._rng)
         self.last_route: Route | None = None
 
     @property
     def name(self) -> str:
-        return "qnn.simulator"
+        return NAME
 
     def route(self, tape: QuantumScript) -> Route:
         """The path that a tape would take. `qml.workflow.construct_tape` gives a QNode's tape."""
+        with qml.QueuingManager.stop_recording():
+            return self._plan(replaced(tape, with_constant_observable)[0], ExecutionConfig())[0]
+
+    def _plan(self, tape: QuantumScript, config: ExecutionConfig) -> tuple[Route, choice.Plan]:
+        traced = choice.tracing_of(tape)
         try:
-            return Route(True, self._recognise(_constant_observables(tape)[0]).sizes)
-        except Unfit as reason:
-            return Route(False, reason=str(reason))
-
-    def _recognise(self, tape: QuantumScript, config: ExecutionConfig | None = None) -> Job:
-        job = partial(Job, tape, run_general=partial(self._run_general, config=config))
-        labels = tape.wires.labels
-        measures_all = any(m.obs is None and not m.wires for m in tape.measurements)
-        if self.wires:
-            if not set(labels) <= set(self.wires):
-                raise Unfit("the circuit has wires that the device lacks")
-            return job([label for label in self.wires if measures_all or label in labels])
-        if set(labels) == set(tape.op_wires) == set(range(len(labels))):
-            return job(range(len(labels)))
-        recognised = job(labels)
-        if not measures_all:
-            return recognised
-        # default.qubit orders "all wires" by their first appearance after decomposition.
-        [decomposed], _ = self._general.preprocess_transforms()([tape])
-        if set(decomposed.wires) != set(labels):
-            raise Unfit("a decomposition adds or drops wires")
-        standard = decomposed.map_to_standard_wires() is decomposed
-        return job(range(len(labels)) if standard else decomposed.wires.labels)
-
-    def _leave(self, tape: QuantumScript, reason: str) -> None:
-        self.last_route = Route(False, reason=reason)
-        require_memory(
-            (2,) * len(tape.wires),
-            GENERAL_BYTES * (tape.batch_size or 1),
-            f"All {len(tape.wires)} wires are simulated in full because {reason}.",
-        )
-
-    def _run_general(
-        self,
-        tape: QuantumScript,
-        reason: str = "a second derivative is taken",
-        config: ExecutionConfig | None = None,
-    ) -> Any:
-        self._leave(tape, reason)
-        config = self._general.setup_execution_config(config, tape)
-        tapes, finish = (self._general.preprocess_transforms(config) + repaired)([tape])
-        return finish(self._general.execute(tapes, config))[0]
-
-    def _run(self, tape: QuantumScript, config: ExecutionConfig) -> Any:
-        plain, finish = _constant_observables(tape)
-        try:
-            job = self._recognise(plain, config)
+            job = self._fast_job(tape, config, traced)
         except Unfit as unfit:
             reason = str(unfit)
         else:
-            self.last_route = Route(True, job.sizes)
             if tape.shots:
-                return finish([job.sampled(self._rng)])
-            # With any other method, PennyLane converts the results itself.
-            like = config.interface.get_like() if config.gradient_method == "backprop" else None
-            return finish([job.exact(like or "numpy")])
-        return self._run_general(tape, reason, config)
+                run = partial(job.sampled, self._rng)
+            else:
+                run = partial(job.exact, choice.result_interface(config))
+            # The engine checks its own memory.
+            return Route(True, job.sizes), choice.Plan(NAME, 0, run)
+        plan = self._chooser.plan(tape, config, traced)
+        return Route(False, reason=reason, device=plan.device), plan
+
+    def _fast_job(
+        self, tape: QuantumScript, config: ExecutionConfig, traced: Tracing | None
+    ) -> Job:
+        if traced and len(tape.wires) < _FEW_WIRES and traced.rows >= _MANY_ROWS:
+            raise Unfit(f"many rows on fewer than {_FEW_WIRES} wires are quicker as one batch")
+        if choice.needs_forward_mode(tape, traced):
+            raise Unfit("jax's forward mode is used on many results")
+        labels = self._chooser.wire_order(tape)
+        if labels is None:
+            raise Unfit("the circuit or its decomposition has wires that the device lacks")
+        return Job(tape, labels, run_general=partial(self._run_reference, config=config))
+
+    def _run_reference(self, tape: QuantumScript, config: ExecutionConfig) -> Any:
+        self.last_route = Route(False, reason=choice.BEYOND_ADJOINT, device=choice.DEFAULT)
+        return self._chooser.run_reference(tape, config)
+
+    def _run(self, tape: QuantumScript, config: ExecutionConfig) -> Any:
+        tape, finish = replaced(tape, with_constant_observable)
+        route, plan = self._plan(tape, config)
+        self.last_route = route
+        choice.require_room(plan, tape, route.reason)
+        return finish([plan.run()])
 
     def execute(self, circuits: Tapes, execution_config: ExecutionConfig | None = None) -> Any:
         config = execution_config or ExecutionConfig()
-        if config.gradient_method == "adjoint":
-            return self._general.execute(circuits, config)
-        return tuple(self._run(tape, config) for tape in circuits)
+        with qml.QueuingManager.stop_recording():
+            return tuple(self._run(tape, config) for tape in circuits)
 
     def setup_execution_config(
         self, config: ExecutionConfig | None = None, circuit: QuantumScript | None = None
     ) -> ExecutionConfig:
         config = config or ExecutionConfig()
-        if config.gradient_method == "adjoint" and circuit is not None:
-            # The fast path's adjoint method goes by the name of backprop: the device differentiates
-            # itself, since PennyLane's boundary for adjoint devices rebuilds every Hamiltonian on
-            # every call, which takes longer than the simulation.
-            route = self.route(circuit)
-            # default.qubit's adjoint is wrong for anything but expectation values.
-            means = all(isinstance(each, ExpectationMP) for each in circuit.measurements)
-            if route.fast or not (means and self._general.supports_derivatives(config, circuit)):
-                config = replace(config, gradient_method="backprop")
-            else:
-                self._leave(circuit, route.reason)
-        return self._general.setup_execution_config(config, circuit)
+        method = repaired_gradient(config.gradient_method)
+        # The device differentiates itself, which PennyLane calls backprop, whatever the means.
+        # PennyLane's own boundary for adjoint devices rebuilds every Hamiltonian on every call,
+        # has no second derivatives, and gives 0 or NaN for coefficients and prepared states.
+        if method == "adjoint" and circuit is not None:
+            method = "backprop"
+        if method is not config.gradient_method:
+            config = replace(config, gradient_method=method)
+        return self._default.setup_execution_config(config, circuit)
 
     def preprocess_transforms(self, execution_config: ExecutionConfig | None = None) -> Any:
         # Layers are quickest to read whole, so a QNode's circuit is decomposed and checked only if
         # it proves unfit. Asked by hand, the device gives the pipeline that checks any circuit.
         if execution_config is None or execution_config.gradient_method == "adjoint":
-            return self._general.preprocess_transforms(execution_config)
-        backprop = execution_config.gradient_method == "backprop"
-        return qml.CompilePipeline() if backprop else qml.CompilePipeline(_plain_times)
+            return self._default.preprocess_transforms(execution_config)
+        if execution_config.gradient_method == "backprop":
+            return qml.CompilePipeline()
+        return qml.CompilePipeline(measure_second_moments, _with_numpy_times)
 
     def supports_derivatives(
         self, execution_config: ExecutionConfig | None = None, circuit: QuantumScript | None = None
     ) -> bool:
-        if execution_config and execution_config.gradient_method == "adjoint":
-            return circuit is None or not circuit.shots
-        return bool(self._general.supports_derivatives(execution_config, circuit))
+        method = execution_config.gradient_method if execution_config else "best"
+        return method in ("best", "backprop", "adjoint") and (circuit is None or not circuit.shots)
 
     supports_vjp = supports_jvp = supports_derivatives
 
-    # The rest serve diff_method="adjoint" on circuits that do not fit.
+    # No QNode calls these. They serve a program that drives the adjoint method by hand.
     def compute_derivatives(self, circuits: Tapes, execution_config: Any = None) -> Any:
-        return self._general.compute_derivatives(circuits, execution_config)
+        return self._default.compute_derivatives(circuits, execution_config)
 
     def execute_and_compute_derivatives(self, circuits: Tapes, execution_config: Any = None) -> Any:
-        return self._general.execute_and_compute_derivatives(circuits, execution_config)
+        return self._default.execute_and_compute_derivatives(circuits, execution_config)
 
     def compute_jvp(self, circuits: Tapes, tangents: Any, execution_config: Any = None) -> Any:
-        return self._general.compute_jvp(circuits, tangents, execution_config)
+        return self._default.compute_jvp(circuits, tangents, execution_config)
 
     def compute_vjp(self, circuits: Tapes, cotangents: Any, execution_config: Any = None) -> Any:
-        return self._general.compute_vjp(circuits, cotangents, execution_config)
+        return self._default.compute_vjp(circuits, cotangents, execution_config)
 
 
 @qml.transform
-def _plain_times(tape: QuantumScript) -> tuple[Tapes, Any]:
-    """Turn each layer's angle into NumPy. PennyLane would next, by rebuilding its Hamiltonian."""
+def _with_numpy_times(tape: QuantumScript) -> tuple[Tapes, Any]:
+    """Turn each evolution's time into NumPy.
 
-    def plain(operation: Any) -> Any:
-        if type(operation) is qml.ApproxTimeEvolution and not is_traced(time := operation.data[-1]):
-            operation = copy(operation)
-            operation.data = (*operation.data[:-1], to_numpy(time))
-        return operation
+    PennyLane would do so next: for a layer by rebuilding its Hamiltonian, which takes longer than
+    the simulation, and for `evolve` not without an error.
+    """
 
-    return [tape.copy(operations=list(map(plain, tape.operations)))], itemgetter(0)
+    def converted(operation: Any) -> Any:
+        kind = type(operation)
+        if kind not in (qml.ApproxTimeEvolution, qml.ops.Evolution):
+            return operation
+        time, settings = operation.data[-1], operation.hyperparameters
+        if isinstance(time, float) or (time := concrete(time)) is None:
+            return operation
+        if kind is qml.ops.Evolution:
+            return kind(operation.base, time)
+        return kind(settings["hamiltonian"], time, settings["n"])
 
-
-def _constant_observables(tape: QuantumScript) -> tuple[QuantumScript, Any]:
-    """The tape with any traced coefficients of observables moved into its postprocessing."""
-    if all(type(m) is ExpectationMP and m.obs and m.obs.pauli_rep for m in tape.measurements):
-        weights = (weight for m in tape.measurements for weight in m.obs.pauli_rep.values())
-        if any(map(is_traced, weights)):
-            [tape], finish = qml.transforms.split_to_single_terms(tape)
-            return tape, finish
-    return tape, itemgetter(0)
+    with qml.QueuingManager.stop_recording():
+        return [tape.copy(operations=list(map(converted, tape.operations)))], itemgetter(0)

@@ -1,4 +1,4 @@
-"""Rewrite the circuits for which `default.qubit` gives wrong numbers under autograd."""
+"""Rewrite the circuits for which `default.qubit` gives wrong numbers, or builds huge matrices."""
 
 from collections.abc import Sequence
 from copy import copy
@@ -7,12 +7,51 @@ from typing import Any
 
 import numpy as np
 import pennylane as qml
+from pennylane.devices.default_qubit import stopping_condition
 from pennylane.tape import QuantumScript
 
 from qnn._arrays import is_traced, to_numpy
+from qnn.simulator.evolutions import as_rotations
 
 # From this many wires, it applies a batch of RX, RY or RZ to every row of a batch of states.
 MIXES_ROWS_FROM = 12
+# Past this many wires, a gate's decomposition takes less time and memory than its matrix.
+_MOST_MATRIX_WIRES = 8
+# It applies these at any width without building a matrix.
+_WITHOUT_MATRIX = (
+    *(qml.MultiControlledX, qml.GroverOperator, qml.operation.StatePrepBase),
+    *(qml.Identity, qml.GlobalPhase, qml.Snapshot, qml.pulse.ParametrizedEvolution),
+)
+# The Taylor series of an exponential is exact in double precision with this many terms, once the
+# exponent's norm is under 1.
+_TAYLOR_TERMS = 18
+
+
+def is_applied_as_matrix(operation: Any) -> bool:
+    return operation.has_matrix and not isinstance(operation, _WITHOUT_MATRIX)
+
+
+@qml.transform
+def narrowed(tape: QuantumScript) -> tuple[Sequence[QuantumScript], Any]:
+    """The same circuit with its wide gates decomposed. Apply it after decomposition."""
+    if any(len(operation.wires) > _MOST_MATRIX_WIRES for operation in tape.operations):
+        with qml.QueuingManager.stop_recording():
+            tape = tape.copy(
+                operations=[gate for each in tape.operations for gate in _narrow(each)]
+            )
+    return [tape], itemgetter(0)
+
+
+def _narrow(operation: Any) -> list[Any]:
+    wide = len(operation.wires) > _MOST_MATRIX_WIRES and is_applied_as_matrix(operation)
+    # A matrix that was given is there already, and postselection must stay a projector.
+    stays = isinstance(operation, qml.QubitUnitary | qml.Projector)
+    if stays or (stopping_condition(operation) and not wide):
+        return [operation]
+    parts = as_rotations(operation, _MOST_MATRIX_WIRES)
+    if parts is None and operation.has_decomposition:
+        parts = operation.decomposition()
+    return [operation] if parts is None else [gate for part in parts for gate in _narrow(part)]
 
 
 @qml.transform
@@ -30,19 +69,37 @@ def repaired(tape: QuantumScript) -> tuple[Sequence[QuantumScript], Any]:
 def _with_true_exponential(operation: Any) -> Any:
     """PennyLane's differentiable exponential of a sum is not even unitary if its terms overlap."""
     if isinstance(operation, qml.ops.Exp):
-        base = operation.base
-        if base.pauli_rep is None or len(base.pauli_rep) < 2 or any(map(is_traced, base.data)):
+        base, coefficient = operation.base, operation.coeff
+        if not base.arithmetic_depth and not any(map(is_traced, base.data)):
             return operation
-        matrix = to_numpy(qml.matrix(base))
-        if not np.allclose(matrix, matrix.conj().T, rtol=0, atol=1e-14):
-            return operation
-        values, vectors = np.linalg.eigh(matrix)
-        scalar = qml.math.reshape(operation.coeff, (*qml.math.shape(operation.coeff), 1, 1))
-        scaled = qml.math.exp(scalar * values) * vectors
-        return qml.QubitUnitary(scaled @ vectors.conj().T, base.wires)
+        scalar = qml.math.reshape(coefficient, (*qml.math.shape(coefficient), 1, 1))
+        return qml.QubitUnitary(_exponential(scalar * _matrix(base)), base.wires)
     if isinstance(operation, qml.ops.SymbolicOp):
         base = _with_true_exponential(operation.base)
         if base is not operation.base:
             operation = copy(operation)
             operation.hyperparameters["base"] = base
     return operation
+
+
+def _matrix(operator: Any) -> Any:
+    """The matrix of a sum, in a form through which autograd can follow its coefficients."""
+    if not any(map(is_traced, operator.data)):
+        return to_numpy(qml.matrix(operator))
+    if not operator.arithmetic_depth:
+        return qml.matrix(operator)
+    terms = zip(*operator.terms(), strict=True)
+    return sum(weight * qml.matrix(term, wire_order=operator.wires) for weight, term in terms)
+
+
+def _exponential(exponent: Any) -> Any:
+    """By scaling and squaring, which takes only products, and so has derivatives of any order."""
+    norm = np.abs(to_numpy(exponent)).sum(-1).max()
+    halvings = max(int(np.frexp(norm)[1]), 0)
+    identity = np.eye(qml.math.shape(exponent)[-1], dtype=complex)
+    small, result = (exponent + 0j) / 2**halvings, identity
+    for power in range(_TAYLOR_TERMS, 0, -1):
+        result = identity + small @ result / power
+    for _ in range(halvings):
+        result = result @ result
+    return result

@@ -1,0 +1,1 @@
+"""Circuits that do not take the fast path: `choice` sends each to lightning or `default.qubit`."""

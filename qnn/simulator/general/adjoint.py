@@ -1,0 +1,210 @@
+"""Expectations and probabilities on `lightning.qubit`, as a function for any framework."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pennylane as qml
+from pennylane.tape import QuantumScript
+from scipy import sparse
+
+from qnn import _frameworks
+from qnn.simulator import memory
+from qnn.simulator.general.program import Program, State
+from qnn.simulator.measurements import as_result
+
+# Up to this many wires, a diagonal observable is quicker as a dense matrix than as a sparse one.
+_DENSE_WIRES = 4
+
+
+class Adjoint(_frameworks.Function):
+    """The results of `measurements`, end to end, as a function of the program's traced angles.
+
+    Args:
+        program: The gates.
+        measurements: Each is an `expval` of a lowered observable, or `probs` of given wires.
+        batch: The size of the batch, if there is one.
+        run_reference: Runs a tape by backpropagation, for derivatives past the first.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        measurements: Sequence[Any],
+        batch: int | None,
+        run_reference: Callable[[QuantumScript], Any],
+    ) -> None:
+        self.program, self._measurements = program, measurements
+        self._run_reference = run_reference
+        sizes = [1 if process.obs else 2 ** len(process.wires) for process in measurements]
+        self._ends, self._size = np.cumsum(sizes).tolist(), sum(sizes)
+        self.shape = (self._size,) if batch is None else (batch, self._size)
+
+    @staticmethod
+    def is_sparse(process: Any) -> bool:
+        """Whether the measurement is differentiated through a sparse matrix over all wires."""
+        if process.obs is None:
+            return len(process.wires) > _DENSE_WIRES
+        return isinstance(process.obs, qml.SparseHamiltonian)
+
+    def results(self) -> Any:
+        """The results in PennyLane's form, in the framework of the angles."""
+        flat = _frameworks.call(self, self.program.angles())
+        # With an ellipsis, one number would come as an array, which cannot be rounded.
+        rows = (slice(None),) * (len(self.shape) - 1)
+        spans = zip(self._measurements, [0, *self._ends], self._ends, strict=False)
+        return as_result([flat[(*rows, a if m.obs else slice(a, b))] for m, a, b in spans])
+
+    def _measure(self, state: State) -> np.ndarray:
+        return np.hstack([state.measure(process) for process in self._measurements])
+
+    def _state(self, operations: Sequence[Any]) -> State:
+        return State(self.program.n_wires, operations)
+
+    @qml.QueuingManager.stop_recording()
+    def value(self, angles: np.ndarray, *_: np.ndarray) -> np.ndarray:
+        rows = [self._measure(self._state(each)) for each in self.program.rows(angles)]
+        return np.reshape(rows, self.shape)
+
+    @qml.QueuingManager.stop_recording()
+    def value_and_pullback(
+        self, angles: np.ndarray, *_: np.ndarray
+    ) -> tuple[np.ndarray, _frameworks.Pullback]:
+        # No state is kept for the pullback, since a loss may sum over many circuits before it.
+        if self._size > 1:
+            return self.value(angles), _Pullback(self, angles, {})
+        values, jacobians = [], {}
+        for row, operations in enumerate(self.program.rows(angles)):
+            state = self._state(operations)
+            values.append(self._measure(state))
+            jacobians[row] = state.derivatives([self._measurements[0].obs], self.program.trained)
+            del state
+        return np.reshape(values, self.shape), _Pullback(self, angles, jacobians)
+
+    def jacobian(self, pullback: _frameworks.Pullback) -> np.ndarray:
+        if isinstance(pullback, _Pullback):
+            pullback.expect_every_result()
+        return super().jacobian(pullback)
+
+    def reference(self, angles: Any) -> Any:
+        with qml.QueuingManager.stop_recording():
+            tapes = [QuantumScript(each, self._measurements) for each in self.program.rows(angles)]
+        results = [self._run_reference(tape) for tape in tapes]
+        parts = [part for row in results for part in (row if isinstance(row, tuple) else [row])]
+        flat = qml.math.concatenate([qml.math.reshape(part, (-1,)) for part in parts])
+        return qml.math.reshape(flat, self.shape)
+
+    def pull_back_row(self, operations: Sequence[Any], cotangent: np.ndarray) -> np.ndarray:
+        """The gradient of cotangent·results, which is that of one observable's expectation."""
+        observables = self._observables(cotangent)
+        return self._state(operations).derivatives(observables, self.program.trained).sum(0)
+
+    def _observables(self, cotangent: np.ndarray) -> list[Any]:
+        """Observables whose sum has the expectation cotangent·results."""
+        weights, terms, apart = [], [], []
+        for process, part in zip(self._measurements, np.split(cotangent, self._ends), strict=False):
+            if not part.any():
+                continue
+            if process.obs is None:
+                apart.append(_diagonal(part, process.wires, self.program.n_wires))
+            elif process.obs.pauli_rep is None:
+                apart.append(_scaled(process.obs, part[0]))
+            else:
+                weights.append(float(part[0]))
+                terms.append(process.obs)
+        return [qml.dot(weights, terms), *apart] if terms else apart
+
+    def jacobian_of_row(self, operations: Sequence[Any]) -> np.ndarray:
+        """The derivative of every result, by adjoint sweeps or by shifts, whichever are fewer."""
+        program = self.program
+        if self._size > 2 * len(program.trained) and not all(m.obs for m in self._measurements):
+            tape = QuantumScript(operations, self._measurements, trainable_params=program.trained)
+            return self._by_shifts(tape)
+        if all(process.obs for process in self._measurements):
+            observables = [process.obs for process in self._measurements]
+        else:
+            observables = [self._observables(unit)[0] for unit in np.eye(self._size)]
+        # Each observable of a sweep takes a state of its own.
+        needed = memory.lightning_bytes(program.n_wires, sums=True, n_derived=len(observables))
+        groups = [observables] if memory.is_free(needed) else [[each] for each in observables]
+        state = self._state(operations)
+        return np.vstack([state.derivatives(group, program.trained) for group in groups])
+
+    def _by_shifts(self, tape: QuantumScript) -> np.ndarray:
+        def measure(operations: Sequence[Any]) -> np.ndarray:
+            return self._measure(self._state(operations))
+
+        operations, columns = list(tape.operations), []
+        for index in range(len(tape.trainable_params)):
+            operation, position, parameter = tape.get_operation(index)
+            column = np.zeros(self._size)
+            for weight, shift in _shift_rule(operation, parameter):
+                data = list(operation.data)
+                data[parameter] += shift
+                operations[position] = qml.ops.functions.bind_new_parameters(operation, data)
+                column += weight * measure(operations)
+            operations[position] = operation
+            columns.append(column)
+        return np.transpose(columns)
+
+
+class _Pullback:
+    """Pulls cotangents back one at a time, until it is clear that the whole Jacobian is wanted."""
+
+    def __init__(self, function: Adjoint, angles: np.ndarray, known: dict[int, np.ndarray]) -> None:
+        self._function, self._angles, self._jacobians = function, angles, known
+        self._program = function.program
+        self._asked_for_one_result: set[int] = set()
+
+    def expect_every_result(self) -> None:
+        self._asked_for_one_result.update(range(self._program.n_rows))
+
+    @qml.QueuingManager.stop_recording()
+    def __call__(self, cotangent: np.ndarray) -> np.ndarray:
+        program, function = self._program, self._function
+        cotangents = cotangent.reshape(program.n_rows, -1)
+        rows = np.flatnonzero(cotangents.any(axis=1)).tolist()
+        unknown = program.rows(self._angles, [row for row in rows if row not in self._jacobians])
+        gradient = np.zeros(program.n_angles)
+        for row in rows:
+            one_result = np.count_nonzero(cotangents[row]) == 1
+            if row not in self._jacobians and one_result and row in self._asked_for_one_result:
+                self._jacobians[row] = function.jacobian_of_row(next(unknown))
+            if row in self._jacobians:
+                part = cotangents[row] @ self._jacobians[row]
+            else:
+                part = function.pull_back_row(next(unknown), cotangents[row])
+            if one_result:
+                self._asked_for_one_result.add(row)
+            np.add.at(gradient, program.positions(row), part)
+        return gradient
+
+
+def _shift_rule(operation: Any, parameter: int) -> np.ndarray:
+    """The weights and shifts that give a native gate's derivative."""
+    if isinstance(operation, qml.ops.Adjoint):
+        return _shift_rule(operation.base, parameter)
+    if isinstance(operation, qml.GlobalPhase):
+        return np.empty((0, 2))
+    if isinstance(operation, qml.ops.Controlled):
+        # Every native generator has eigenvalues among 0, ±½ and 1.
+        return qml.gradients.generate_shift_rule((0.5, 1.0))
+    return qml.gradients.generate_shift_rule(tuple(operation.parameter_frequencies[parameter]))
+
+
+def _scaled(observable: Any, weight: float) -> Any:
+    if isinstance(observable, qml.SparseHamiltonian):
+        return qml.SparseHamiltonian(observable.sparse_matrix() * weight, observable.wires)
+    return qml.s_prod(float(weight), observable)
+
+
+def _diagonal(values: np.ndarray, wires: Sequence[int], n_wires: int) -> Any:
+    """The observable that has these values on the outcomes of the wires."""
+    if len(wires) <= _DENSE_WIRES:
+        return qml.Hermitian(np.diag(values), wires)
+    in_order = values.reshape((2,) * len(wires)).transpose(np.argsort(wires))
+    spread = in_order.reshape([2 if wire in wires else 1 for wire in range(n_wires)])
+    entries = np.broadcast_to(spread, (2,) * n_wires).ravel()
+    positions = np.arange(len(entries) + 1)
+    matrix = sparse.csr_matrix((entries, positions[:-1], positions))
+    return qml.SparseHamiltonian(matrix, range(n_wires))

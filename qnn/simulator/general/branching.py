@@ -1,0 +1,67 @@
+"""A circuit that branches on measurements, shot by shot or as a tree, on `lightning.qubit`."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pennylane as qml
+from pennylane import measurements as mp
+from pennylane.devices import ExecutionConfig
+from pennylane.ops import Conditional, MidMeasure
+from pennylane.tape import QuantumScript
+
+from qnn.simulator import memory
+from qnn.simulator.general.lowering import Unsupported, lowered
+
+_KNOWN = (mp.ExpectationMP, mp.VarianceMP, mp.ProbabilityMP, mp.SampleMP, mp.CountsMP)
+
+
+class BranchingJob:
+    """Raises `Unsupported` if the tape is not for lightning. Nothing in it may be traced.
+
+    Args:
+        tape: The circuit.
+        labels: Its wires, and any idle ones that it measures, in the order of "all wires".
+        config: Its `mcm_method` is "one-shot" or "tree-traversal".
+    """
+
+    def __init__(self, tape: QuantumScript, labels: Sequence[Hashable], config: Any) -> None:
+        if tape.batch_size is not None or not all(map(_is_known, tape.measurements)):
+            raise Unsupported
+        [tape], _ = qml.transforms.convert_to_numpy_parameters(tape)
+        operations = [native for each in tape.operations for native in _native(each)]
+        self._tape, self._labels = tape.copy(operations=operations), list(labels)
+        self._config = ExecutionConfig(mcm_config=replace(config.mcm_config))
+
+    def peak_bytes(self) -> int:
+        tape, n_wires = self._tape, len(self._labels)
+        # A tree keeps a state at each measurement on the way down.
+        in_tree = self._config.mcm_config.mcm_method == "tree-traversal"
+        kept = sum(isinstance(each, MidMeasure) for each in tape.operations) if in_tree else 0
+        results = sum(memory.result_bytes(m, n_wires, tape.shots) for m in tape.measurements)
+        return (2 + kept) * memory.lightning_bytes(n_wires) + results
+
+    def run(self, rng: np.random.Generator) -> Any:
+        device = qml.device("lightning.qubit", wires=self._labels, seed=rng)
+        config = device.setup_execution_config(self._config, self._tape)
+        tapes, finish = device.preprocess_transforms(config)([self._tape])
+        return finish(device.execute(tapes, config))[0]
+
+
+def _is_known(process: Any) -> bool:
+    simple = process.obs is None or type(process.obs) in (qml.X, qml.Y, qml.Z, qml.ops.Prod)
+    return type(process) in _KNOWN and simple and (process.obs is None or _is_word(process.obs))
+
+
+def _is_word(observable: Any) -> bool:
+    return observable.pauli_rep is not None and len(observable.pauli_rep) == 1
+
+
+def _native(operation: Any) -> list[Any]:
+    if isinstance(operation, MidMeasure):
+        return [operation]
+    if isinstance(operation, Conditional):
+        return [Conditional(operation.meas_val, each) for each in _native(operation.base)]
+    # The identity in front keeps a StatePrep from being taken for the circuit's start.
+    return [gate.built() for gate in lowered([qml.S(0), operation], differentiated=True)[1:]]

@@ -1,0 +1,200 @@
+"""Choose between `lightning.qubit` and `default.qubit`, and check the memory of the one chosen.
+
+Lightning applies a gate many times sooner, and its gradients keep no states. But it takes a batch
+one row at a time, from Python, while `default.qubit` takes all at once and can be compiled.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pennylane as qml
+from pennylane.devices import DefaultQubit, ExecutionConfig
+from pennylane.tape import QuantumScript
+
+from qnn._arrays import is_traced
+from qnn._frameworks.function import FEW_RESULTS
+from qnn.simulator import memory
+from qnn.simulator.general.branching import BranchingJob
+from qnn.simulator.general.internals import Tracing, tracing
+from qnn.simulator.general.lowering import Unsupported
+from qnn.simulator.general.on_default import DefaultJob
+from qnn.simulator.general.on_lightning import LightningJob
+
+LIGHTNING, DEFAULT = "lightning.qubit", "default.qubit"
+BEYOND_ADJOINT = "a second derivative is taken, or one in forward mode"
+
+
+class GateCost(NamedTuple):
+    """The time of one gate in nanoseconds, as benchmarks/bench_general.py's circuits take it."""
+
+    fixed: float
+    per_amplitude: float
+
+
+# Each pair is for a value and for a gradient. Only the ratios count, and only roughly: near a tie,
+# either simulator will do.
+_LIGHTNING_COSTS = GateCost(8_000, 0.7), GateCost(30_000, 3)
+_DEFAULT_COSTS = {
+    "numpy": (GateCost(40_000, 6), GateCost(40_000, 6)),
+    "autograd": (GateCost(100_000, 10), GateCost(400_000, 40)),
+    "torch": (GateCost(100_000, 6), GateCost(300_000, 20)),
+    "jax": (GateCost(300_000, 6), GateCost(2_000_000, 20)),
+}
+_COMPILED_COSTS = GateCost(0, 4), GateCost(0, 15)
+
+
+class Plan(NamedTuple):
+    """How a tape will run: on which simulator, in how many bytes, and the call that runs it."""
+
+    device: str
+    peak_bytes: int
+    run: Callable[[], Any]
+
+
+def tracing_of(tape: QuantumScript) -> Tracing | None:
+    """The most that the frameworks are doing with any of the tape's parameters, if anything."""
+    data = (value for operation in tape.operations for value in operation.data)
+    each = [tracing(value) for value in data if is_traced(value)]
+    return Tracing(*map(max, zip(*each, strict=True))) if each else None
+
+
+def needs_forward_mode(tape: QuantumScript, traced: Tracing | None) -> bool:
+    """Whether jax pushes tangents to more results than its bridge gives a Jacobian for."""
+    if traced is None or not traced.forward:
+        return False
+    n_wires = len(tape.wires)
+    scalar = (qml.measurements.ExpectationMP, qml.measurements.VarianceMP)
+    sizes = (
+        1 if isinstance(m, scalar) else 2 ** (len(m.wires) or n_wires) for m in tape.measurements
+    )
+    return sum(sizes) * (tape.batch_size or 1) > FEW_RESULTS
+
+
+class Chooser:
+    """Plans the tapes of one device.
+
+    Args:
+        default: The `default.qubit` to run on.
+        rng: The source of lightning's shots.
+    """
+
+    def __init__(self, default: DefaultQubit, rng: np.random.Generator) -> None:
+        self._default, self._rng = default, rng
+
+    def wire_order(self, tape: QuantumScript) -> Sequence[Hashable] | None:
+        """The wires to simulate, in `default.qubit`'s order of "all wires".
+
+        None if the device lacks some, or if they are only known after decomposition.
+        """
+        labels = tape.wires.labels
+        measures_all = any(m.obs is None and not m.wires for m in tape.measurements)
+        if wires := self._default.wires:
+            if not set(labels) <= set(wires):
+                return None
+            return [label for label in wires if measures_all or label in labels]
+        numbered = set(labels) == set(range(len(labels)))
+        if numbered and (not measures_all or len(tape.op_wires) == len(labels)):
+            return range(len(labels))
+        if not measures_all:
+            return labels
+        # They are in the order of their first appearance after decomposition.
+        [decomposed], _ = self._default.preprocess_transforms()([tape])
+        if set(decomposed.wires) != set(labels):
+            return None
+        standard = decomposed.map_to_standard_wires() is decomposed
+        return range(len(labels)) if standard else decomposed.wires.labels
+
+    def plan(self, tape: QuantumScript, config: ExecutionConfig, traced: Tracing | None) -> Plan:
+        """The quicker plan, or the other if only that fits in memory."""
+        default = partial(self.on_default, tape, config, traced)
+        if _needs_default(tape, config, traced):
+            return default()
+        if _default_is_quicker(tape, config, traced) and memory.is_free(
+            (plan := default()).peak_bytes
+        ):
+            return plan
+        with suppress(Unsupported):
+            return self._on_lightning(tape, config, traced)
+        return default()
+
+    def on_default(
+        self, tape: QuantumScript, config: ExecutionConfig, traced: Tracing | None
+    ) -> Plan:
+        order, rows, *_ = traced or Tracing()
+        job = DefaultJob(tape, self._default, config, differentiated=bool(order))
+        # A second derivative backpropagates through the first, which has twice the steps.
+        return Plan(DEFAULT, job.peak_bytes() * rows * 3 ** max(order - 1, 0), job.run)
+
+    def run_reference(self, tape: QuantumScript, config: ExecutionConfig) -> Any:
+        """Run a tape by backpropagation, for the derivatives that the adjoint method lacks."""
+        plan = self.on_default(tape, config, tracing_of(tape))
+        require_room(plan, tape, BEYOND_ADJOINT)
+        return plan.run()
+
+    def _on_lightning(self, tape: QuantumScript, config: Any, traced: Tracing | None) -> Plan:
+        branches = any(isinstance(each, qml.ops.MidMeasure) for each in tape.operations)
+        if branches:
+            config = self._default.setup_execution_config(config, tape)
+        if branches and config.mcm_config.mcm_method == "deferred":
+            [tape], _ = qml.defer_measurements(tape)
+            branches = False
+        labels = self.wire_order(tape)
+        if labels is None or (branches and traced):
+            raise Unsupported
+        if branches:
+            branching = BranchingJob(tape, labels, config)
+            return Plan(LIGHTNING, branching.peak_bytes(), partial(branching.run, self._rng))
+        job = LightningJob(tape, labels, traced is not None)
+        if tape.shots:
+            return Plan(LIGHTNING, job.peak_bytes(), partial(job.sampled, self._rng))
+        run = partial(
+            job.exact, result_interface(config), partial(self.run_reference, config=config)
+        )
+        return Plan(LIGHTNING, job.peak_bytes(), run)
+
+
+def result_interface(config: ExecutionConfig) -> str:
+    """The framework of the arrays that the device returns."""
+    # With any other method, PennyLane converts the results itself.
+    like = config.interface.get_like() if config.gradient_method == "backprop" else None
+    return like or "numpy"
+
+
+def require_room(plan: Plan, tape: QuantumScript, reason: str) -> None:
+    """Raise `TooLargeError`, which says why the fast path was not taken, unless the plan fits."""
+    if not memory.is_free(plan.peak_bytes):
+        n_wires = len(tape.wires)
+        shots = f" for {tape.shots.total_shots:,} shots" if tape.shots else ""
+        memory.require_bytes(
+            plan.peak_bytes,
+            f"Simulating {Decimal(2**n_wires):.3g} amplitudes{shots}",
+            f"All {n_wires} wires are simulated in full, on {plan.device}, because {reason}.",
+        )
+
+
+def _needs_default(tape: QuantumScript, config: ExecutionConfig, traced: Tracing | None) -> bool:
+    data = (value for operation in tape.operations for value in operation.data)
+    if any(getattr(value, "is_cuda", False) for value in data):
+        return True
+    return traced is not None and (traced.order > 1 or needs_forward_mode(tape, traced))
+
+
+def _default_is_quicker(tape: QuantumScript, config: Any, traced: Tracing | None) -> bool:
+    order, mapped, compiled, _ = traced or Tracing()
+    rows = mapped * (tape.batch_size or 1)
+    if (rows == 1 and not compiled) or any(
+        isinstance(process.obs, qml.SparseHamiltonian) for process in tape.measurements
+    ):
+        return False
+    framework = result_interface(config) if traced or config.gradient_method else "numpy"
+    ours = _LIGHTNING_COSTS[order]
+    theirs = (
+        _COMPILED_COSTS if compiled else _DEFAULT_COSTS.get(framework, _DEFAULT_COSTS["numpy"])
+    )[order]
+    amplitudes = rows * 2 ** len(tape.wires)
+    saved = rows * ours.fixed - theirs.fixed
+    return amplitudes < saved / (theirs.per_amplitude - ours.per_amplitude)

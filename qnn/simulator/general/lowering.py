@@ -1,0 +1,224 @@
+"""Rewrite gates and observables as the few that `lightning.qubit` runs and differentiates rightly.
+
+It accepts many more, but its adjoint method miscounts the parameters of some gates, refuses
+others, and ignores the wires of a sparse observable.
+"""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pennylane as qml
+from pennylane.operation import StatePrepBase
+
+from qnn._arrays import is_traced, to_numpy
+from qnn.simulator.evolutions import as_rotations
+
+_NATIVE = {
+    *(qml.H, qml.X, qml.Y, qml.Z, qml.S, qml.T, qml.SX, qml.SWAP),
+    *(qml.RX, qml.RY, qml.RZ, qml.PhaseShift, qml.MultiRZ),
+    *(qml.IsingXX, qml.IsingXY, qml.IsingYY, qml.IsingZZ),
+    *(qml.SingleExcitation, qml.SingleExcitationMinus, qml.SingleExcitationPlus),
+    *(qml.DoubleExcitation, qml.DoubleExcitationMinus, qml.DoubleExcitationPlus),
+}
+# These are native only with no further control and no inverse.
+_NATIVE_AS_THEY_STAND = {
+    *(qml.Rot, qml.CNOT, qml.CY, qml.CZ, qml.CSWAP, qml.Toffoli),
+    *(qml.CRX, qml.CRY, qml.CRZ, qml.ControlledPhaseShift),
+}
+_NAMED_ROTATIONS = {"X": qml.RX, "Y": qml.RY, "Z": qml.RZ, "XX": qml.IsingXX, "YY": qml.IsingYY}
+_IDLE = (qml.Identity, qml.Barrier, qml.Snapshot, qml.WireCut)
+# Up to this width a fixed gate's matrix takes less time than its decomposition.
+_MATRIX_WIRES = 3
+# Past this width `default.qubit` applies a matrix sooner, since it has BLAS.
+_MOST_MATRIX_WIRES = 6
+_DEEPEST = 50
+
+
+class Unsupported(Exception):
+    """The circuit is one for `default.qubit`."""
+
+
+class Gate(NamedTuple):
+    """A native operation, on the user's wires and with the user's parameters.
+
+    Attributes:
+        controls: The control wires, each with the bit on which it acts.
+        inverse: Whether the operation's adjoint is meant.
+    """
+
+    operation: Any
+    controls: tuple[tuple[Hashable, bool], ...] = ()
+    inverse: bool = False
+
+    def built(self, parameters: Sequence[Any] | None = None) -> Any:
+        """The gate as one operation, with these parameters in place of its own."""
+        operation = self.operation
+        if parameters is not None:
+            operation = qml.ops.functions.bind_new_parameters(operation, parameters)
+        if self.inverse:
+            operation = qml.ops.Adjoint(operation)
+        if self.controls:
+            wires, bits = zip(*self.controls, strict=True)
+            operation = qml.ops.Controlled(operation, list(wires), list(bits))
+        return operation
+
+    def renumbered(self, numbers: Mapping[Hashable, int]) -> "Gate":
+        controls = tuple((numbers[wire], bit) for wire, bit in self.controls)
+        return Gate(self.operation.map_wires(numbers), controls, self.inverse)
+
+
+def lowered(operations: Sequence[Any], differentiated: bool) -> list[Gate]:
+    """The operations as native gates. Raises `Unsupported`.
+
+    Args:
+        operations: They start from |0…0⟩, so the first may be a `StatePrep`.
+        differentiated: Whether the adjoint method may run, which knows fewer gates.
+    """
+    gates: list[Gate] = []
+    for operation in operations:
+        if isinstance(operation, qml.StatePrep) and not gates:
+            if is_traced(operation.data[0]) or operation.is_sparse:
+                raise Unsupported
+            gates.append(Gate(qml.StatePrep(to_numpy(operation.data[0]) + 0j, operation.wires)))
+        else:
+            gates += _lower(Gate(operation), differentiated, 0)
+    return gates
+
+
+def _lower(gate: Gate, differentiated: bool, depth: int) -> Sequence[Gate]:
+    operation, controls, inverse = gate
+    kind = type(operation)
+    if kind in _NATIVE or (kind in _NATIVE_AS_THEY_STAND and not (controls or inverse)):
+        return [gate]
+    if depth > _DEEPEST:
+        raise Unsupported
+    if isinstance(operation, qml.ops.Controlled):
+        bits = map(bool, operation.control_values)
+        added = tuple(zip(operation.control_wires, bits, strict=True))
+        return _lower(Gate(operation.base, controls + added, inverse), differentiated, depth + 1)
+    if isinstance(operation, qml.ops.Adjoint):
+        return _lower(Gate(operation.base, controls, not inverse), differentiated, depth + 1)
+    if kind is qml.GlobalPhase:
+        return _global_phase(gate)
+    if kind is qml.PauliRot:
+        if named := _named_rotation(operation):
+            return _lower(Gate(named, controls, inverse), differentiated, depth + 1)
+        if not (differentiated or controls):
+            return [gate]
+    if (parts := _parts(operation)) is None:
+        gate = Gate(_fixed_matrix(operation, inverse, differentiated), controls)
+        if not (controls and differentiated):
+            return [gate]
+        # The adjoint method has no controlled matrices.
+        if len((whole := gate.built()).wires) <= _MOST_MATRIX_WIRES:
+            return [Gate(qml.QubitUnitary(whole.matrix(), whole.wires))]
+        if not gate.operation.has_decomposition:
+            raise Unsupported
+        parts, inverse = gate.operation.decomposition(), False
+    return [
+        native
+        for part in (reversed(parts) if inverse else parts)
+        for native in _lower(Gate(part, controls, inverse), differentiated, depth + 1)
+    ]
+
+
+def _global_phase(gate: Gate) -> Sequence[Gate]:
+    """Under control, it is a phase shift of the last control wire."""
+    if not gate.controls:
+        return [gate]
+    *others, (wire, bit) = gate.controls
+    shift = Gate(qml.PhaseShift(gate.operation.data[0], wire), tuple(others), not gate.inverse)
+    return [shift] if bit else [Gate(qml.X(wire)), shift, Gate(qml.X(wire))]
+
+
+def _named_rotation(rotation: Any) -> Any:
+    """The gate of one sweep that equals a `PauliRot`, if there is one."""
+    pairs = zip(rotation.wires, rotation.hyperparameters["pauli_word"], strict=True)
+    word = {wire: letter for wire, letter in pairs if letter != "I"}
+    letters, angle = "".join(word.values()), rotation.data[0]
+    if not letters:
+        return qml.GlobalPhase(angle / 2)
+    kind = _NAMED_ROTATIONS.get(letters, None if letters.strip("Z") else qml.MultiRZ)
+    return kind and kind(angle, wires=list(word))
+
+
+def _parts(operation: Any) -> Sequence[Any] | None:
+    """What the operation is to be decomposed into, or None if its matrix is to be applied."""
+    if isinstance(operation, _IDLE):
+        return []
+    if isinstance(operation, qml.Projector | qml.ops.MidMeasure | qml.ops.Conditional):
+        raise Unsupported
+    if isinstance(operation, qml.ops.Exp):
+        return as_rotations(operation, _MOST_MATRIX_WIRES)
+    if isinstance(operation, qml.ops.Prod | qml.PauliRot | qml.Rot):
+        return operation.decomposition()
+    if any(map(is_traced, operation.data)):
+        # Decomposing a matrix or a state gives derivatives that are not finite.
+        axes = max(map(qml.math.ndim, operation.data))
+        is_matrix = operation.has_matrix and axes > (operation.batch_size is not None)
+        is_state = isinstance(operation, StatePrepBase) and type(operation) is not qml.BasisState
+        if is_matrix or is_state or not operation.has_decomposition:
+            raise Unsupported
+        return operation.decomposition()
+    # The decomposition of a power need not take the root that its matrix takes.
+    by_matrix = isinstance(operation, qml.QubitUnitary | qml.ops.Pow)
+    if operation.has_matrix and (by_matrix or len(operation.wires) <= _MATRIX_WIRES):
+        return None
+    return operation.decomposition() if operation.has_decomposition else None
+
+
+def _fixed_matrix(operation: Any, inverse: bool, differentiated: bool) -> Any:
+    if not (operation.has_matrix and 0 < len(operation.wires) <= _MOST_MATRIX_WIRES):
+        raise Unsupported
+    if any(map(is_traced, operation.data)) or is_traced(matrix := operation.matrix()):
+        raise Unsupported
+    matrix = to_numpy(matrix).astype(complex)
+    adjoint = matrix.conj().swapaxes(-1, -2)
+    # The adjoint method undoes each gate by its conjugate transpose.
+    if differentiated and not np.allclose(adjoint @ matrix, np.eye(matrix.shape[-1]), 0, 1e-10):
+        raise Unsupported
+    return qml.QubitUnitary(np.ascontiguousarray(adjoint if inverse else matrix), operation.wires)
+
+
+def observable(operator: Any, n_wires: int) -> Any:
+    """An observable on numbered wires, as Pauli words and matrices. Raises `Unsupported`."""
+    constants = [value for value in operator.data if not isinstance(value, float | int)]
+    if operator.batch_size is not None or any(map(is_traced, constants)):
+        raise Unsupported
+    if isinstance(operator, qml.SparseHamiltonian):
+        wires = list(range(n_wires))
+        return qml.SparseHamiltonian(operator.sparse_matrix(wire_order=wires).tocsr(), wires)
+    if not operator.wires:
+        raise Unsupported
+    if operator.pauli_rep is not None:
+        if np.iscomplex([to_numpy(weight) for weight in operator.pauli_rep.values()]).any():
+            raise Unsupported
+        if qml.math.get_interface(*constants) == "numpy":
+            return operator
+        return qml.ops.functions.bind_new_parameters(operator, list(map(to_numpy, operator.data)))
+    if not isinstance(operator, qml.ops.Sum | qml.ops.SProd | qml.ops.Prod):
+        return _hermitian(operator)
+    weights, terms = operator.terms()
+    weights = np.array([to_numpy(weight) for weight in weights])
+    if weights.imag.any():
+        raise Unsupported
+    return qml.dot(weights.real.tolist(), [qml.prod(*_factors(term)) for term in terms])
+
+
+def _factors(term: Any) -> Iterator[Any]:
+    separate = isinstance(term, qml.ops.Prod) and not term.has_overlapping_wires
+    for factor in term.operands if separate else [term]:
+        if type(factor) in (qml.X, qml.Y, qml.Z):
+            yield factor
+        else:
+            yield _hermitian(factor if factor.wires else qml.Identity(0))
+
+
+def _hermitian(operator: Any) -> Any:
+    if not operator.has_matrix or len(operator.wires) > _MOST_MATRIX_WIRES:
+        raise Unsupported
+    matrix = to_numpy(operator.matrix())
+    if not np.allclose(matrix, matrix.conj().T):
+        raise Unsupported
+    return qml.Hermitian(matrix.astype(complex), operator.wires)

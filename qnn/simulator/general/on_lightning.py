@@ -1,0 +1,187 @@
+"""One tape on `lightning.qubit`: exact, differentiated or sampled."""
+
+from collections.abc import Callable, Hashable, Sequence
+from copy import copy
+from typing import Any
+
+import numpy as np
+import pennylane as qml
+from pennylane import measurements as mp
+from pennylane.devices.preprocess import validate_device_wires
+from pennylane.tape import QuantumScript
+
+from qnn._arrays import is_traced, to_numpy
+from qnn.simulator import memory
+from qnn.simulator.general.adjoint import Adjoint
+from qnn.simulator.general.lowering import Unsupported, lowered, observable
+from qnn.simulator.general.program import Program, State
+from qnn.simulator.general.sampling import Basis, Sampler
+from qnn.simulator.measurements import (
+    Replacement,
+    as_result,
+    is_mean_of_terms,
+    replaced,
+    term_by_term,
+    unchanged,
+)
+
+_MOMENTS = (mp.ExpectationMP, mp.VarianceMP)
+_LINEAR = (*_MOMENTS, mp.ProbabilityMP)
+_OF_THE_STATE = (mp.StateMP, mp.DensityMatrixMP, mp.PurityMP, mp.VnEntropyMP, mp.MutualInfoMP)
+SAMPLED = (*_LINEAR, mp.SampleMP, mp.CountsMP)
+
+
+class LightningJob:
+    """Raises `Unsupported` if the tape is not for lightning.
+
+    Args:
+        tape: The circuit, with no measurement before its end.
+        labels: Its wires, and any idle ones that it measures, in the order of "all wires".
+        traced: Whether a framework follows any of its parameters.
+    """
+
+    def __init__(self, tape: QuantumScript, labels: Sequence[Hashable], traced: bool) -> None:
+        self._shots, self._batch = tape.shots, tape.batch_size
+        kinds = SAMPLED if tape.shots else _LINEAR if traced else (*_LINEAR, *_OF_THE_STATE)
+        if not (labels and tape.measurements) or self._batch == 0 or (traced and tape.shots):
+            raise Unsupported
+        if any(type(process) not in kinds for process in tape.measurements):
+            raise Unsupported
+        self._program = Program(tape.operations, labels, self._batch, traced)
+        if traced and not self._program.traced:
+            raise Unsupported
+        numbered = [_numbered(process, labels) for process in tape.measurements]
+        # This spells out the wires of a measurement of all of them.
+        wires = qml.wires.Wires(range(len(labels)))
+        [tape], _ = validate_device_wires(QuantumScript([], numbered, tape.shots), wires)
+        tape, self._finish = replaced(tape, _for_shots if tape.shots else self._exact_form)
+        self._measurements = tape.measurements
+        if tape.shots:
+            self._sampler = Sampler(self._measurements)
+            self._turns = {basis: lowered(basis.gates, False) for basis in self._sampler.bases}
+
+    def _exact_form(self, process: Any) -> Replacement | None:
+        """The measurement as those that lightning makes rightly and, if need be, differentiates."""
+        kind, operator, traced = type(process), process.obs, bool(self._program.traced)
+        if kind in _OF_THE_STATE:
+            return None
+        if kind is mp.ProbabilityMP:
+            if operator is not None and operator.diagonalizing_gates():
+                raise Unsupported
+            return [qml.probs(wires=process.wires)], unchanged
+        if operator is None or isinstance(operator, qml.ops.qubit.BasisStateProjector):
+            return _from_probabilities(process)
+        operator = observable(operator, self._program.n_wires)
+        if kind is mp.ExpectationMP or not traced:
+            return [kind(obs=operator)], unchanged
+        square = observable(_squared(operator), self._program.n_wires)
+        return [qml.expval(square), qml.expval(operator)], lambda second, mean: second - mean**2
+
+    def peak_bytes(self) -> int:
+        program, measurements = self._program, self._measurements
+        operators = [process.obs for process in measurements if process.obs is not None]
+        n_apart = sum(m.obs is None or m.obs.pauli_rep is None for m in measurements)
+        several = program.traced and len(measurements) > 1
+        states = memory.lightning_bytes(
+            program.n_wires,
+            sums=not self._shots and bool(several or any(o.arithmetic_depth for o in operators)),
+            n_derived=max(n_apart + (n_apart < len(measurements)), 1) if program.traced else 0,
+            sparse=bool(program.traced) and any(Adjoint.is_sparse(m) for m in measurements),
+        )
+        results = sum(memory.result_bytes(m, program.n_wires, self._shots) for m in measurements)
+        if self._shots:
+            widest = max(len(basis.letters) for basis in self._sampler.bases)
+            outcomes = len(self._sampler.bases) * self._shots.total_shots
+            states += memory.TABLE_BYTES * (2**widest + outcomes)
+        return states + results * program.n_rows
+
+    def exact(self, interface: str, run_reference: Callable[[QuantumScript], Any]) -> Any:
+        """The tape's result without shots, in the arrays of `interface`."""
+        if self._program.traced:
+            function = Adjoint(self._program, self._measurements, self._batch, run_reference)
+            return self._finish([function.results()])
+        results = self._joined([self._exact_row(each) for each in self._program.rows()])
+        if interface != "numpy":
+            results = [qml.math.asarray(result, like=interface) for result in results]
+        return self._finish([as_result(results)])
+
+    def _exact_row(self, operations: Sequence[Any]) -> list[Any]:
+        state = State(self._program.n_wires, operations)
+        # Lightning gives Python's floats, and `default.qubit` NumPy's.
+        return [np.asarray(state.measure(process))[()] for process in self._measurements]
+
+    def sampled(self, rng: np.random.Generator) -> Any:
+        """The tape's result with its shots."""
+        rows = [self._sampled_row(operations, rng) for operations in self._program.rows()]
+        entries = tuple(as_result(self._joined(entry)) for entry in zip(*rows, strict=True))
+        return self._finish([entries if self._shots.has_partitioned_shots else entries[0]])
+
+    def _sampled_row(self, operations: Sequence[Any], rng: np.random.Generator) -> list[list[Any]]:
+        state = State(self._program.n_wires, operations)
+
+        def probabilities(basis: Basis) -> np.ndarray:
+            more_follow = basis is not self._sampler.bases[-1]
+            return state.probabilities(basis.wires, self._turns[basis], restore=more_follow)
+
+        return self._sampler.results(probabilities, self._shots, rng)
+
+    def _joined(self, rows: Sequence[Sequence[Any]]) -> Sequence[Any]:
+        """Each measurement's results over the batch."""
+        if self._batch is None:
+            return rows[0]
+        columns = zip(*rows, strict=True)
+        return [list(each) if isinstance(each[0], dict) else np.array(each) for each in columns]
+
+
+def _numbered(process: Any, labels: Sequence[Hashable]) -> Any:
+    """The measurement on the wires from 0 up."""
+    if any(type(label) is not int or label != number for number, label in enumerate(labels)):
+        process = process.map_wires({label: number for number, label in enumerate(labels)})
+    return process
+
+
+def _for_shots(process: Any) -> Replacement | None:
+    operator = process.obs
+    if operator is None:
+        return None
+    if operator.batch_size is not None or not operator.wires or any(map(is_traced, operator.data)):
+        raise Unsupported
+    if is_mean_of_terms(process) and operator.pauli_rep is None:
+        parts, total = term_by_term(process)
+        return [_in_numpy(part) for part in parts], total
+    return [_in_numpy(process)], unchanged
+
+
+def _in_numpy(process: Any) -> Any:
+    if qml.math.get_interface(*process.obs.data) == "numpy":
+        return process
+    data = [to_numpy(value) for value in process.obs.data]
+    converted = copy(process)
+    converted.obs = qml.ops.functions.bind_new_parameters(process.obs, data)
+    return converted
+
+
+def _from_probabilities(process: Any) -> Replacement:
+    """The mean or variance of a value for each outcome, as of a projector or a measured bit."""
+    if process.obs is not None and is_traced(process.obs.data[0]):
+        raise Unsupported
+    values = to_numpy(process.eigvals()).astype(float)
+
+    def moment(probabilities: Any) -> Any:
+        outcomes = qml.math.cast_like(qml.math.convert_like(values, probabilities), probabilities)
+        mean = probabilities @ outcomes
+        return mean if type(process) is mp.ExpectationMP else probabilities @ outcomes**2 - mean**2
+
+    return [qml.probs(wires=process.wires)], moment
+
+
+def _squared(operator: Any) -> Any:
+    if isinstance(operator, qml.SparseHamiltonian):
+        return qml.SparseHamiltonian(
+            operator.sparse_matrix() @ operator.sparse_matrix(), operator.wires
+        )
+    if operator.pauli_rep is None:
+        return qml.prod(operator, operator)
+    square = operator.pauli_rep @ operator.pauli_rep
+    real = {word: np.real(weight) for word, weight in square.items() if np.real(weight)}
+    return qml.pauli.PauliSentence(real).operation(operator.wires)

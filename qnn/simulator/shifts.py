@@ -1,0 +1,115 @@
+"""Make PennyLane's gradient transforms right where they are wrong or fail.
+
+Its parameter-shift rule takes the square of a sum of observables for a constant, so the gradient
+of a variance is wrong. It gives NaN for a trained `StatePrep` with an amplitude of 0, and no
+transform can shift the time of `evolve`. A device gets the right gradients in two steps: it puts
+`repaired_gradient(method)` in its execution config, and `measure_second_moments` in its pipeline.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from operator import itemgetter
+from typing import Any
+
+import pennylane as qml
+from pennylane.measurements import ExpectationMP, VarianceMP
+from pennylane.tape import QuantumScript
+
+from qnn._arrays import like
+from qnn.simulator.evolutions import expand_evolutions
+from qnn.simulator.measurements import Replacement, replaced, unchanged
+
+Tapes = Sequence[QuantumScript]
+
+
+class SecondMoment(ExpectationMP):
+    """⟨A²⟩ of the observable A. Unlike the variance it is linear in the state, so shifts apply."""
+
+
+def repaired_gradient(method: Any) -> Any:
+    """A config's `gradient_method`, with the repairs if it is one of PennyLane's transforms."""
+    gradients = qml.gradients
+    known = (gradients.param_shift, gradients.finite_diff, gradients.spsa_grad)
+    return _repaired(method) if method in (*known, gradients.hadamard_grad) else method
+
+
+@cache
+def _repaired(method: Any) -> Any:
+    def expand(tape: QuantumScript, *arguments: Any, **options: Any) -> tuple[Tapes, Any]:
+        [tape], _ = expand_evolutions(_without_zero_amplitudes(tape))
+        [tape], finish = method.expand_transform(tape, *arguments, **options)
+        # Templates such as TrotterProduct have now been decomposed into further evolutions.
+        [tape], _ = expand_evolutions(tape)
+        linear, combine = replaced(tape, _from_moments)
+        if linear is not tape:
+            parameters = linear.get_parameters(trainable_only=False)
+            linear.trainable_params = qml.math.get_trainable_indices(parameters)
+        return [linear], lambda results: finish([combine(results)])
+
+    return qml.transform(
+        method.tape_transform,
+        expand_transform=expand,
+        classical_cotransform=method.classical_cotransform,
+        final_transform=True,
+    )
+
+
+def _from_moments(process: Any) -> Replacement | None:
+    observable = process.obs
+    if type(process) is not VarianceMP or observable is None or not observable.arithmetic_depth:
+        return None
+    if any(map(qml.math.requires_grad, observable.data)):
+        return None
+    moments = [SecondMoment(obs=observable), qml.expval(observable)]
+    return moments, lambda second, mean: second - mean**2
+
+
+@qml.transform
+def measure_second_moments(tape: QuantumScript) -> tuple[Tapes, Any]:
+    """Take each `SecondMoment` from a variance and a mean, which any device can measure."""
+    if not any(type(process) is SecondMoment for process in tape.measurements):
+        return [tape], itemgetter(0)
+    # With one estimate of the mean in both moments, their difference is the measured variance.
+    means: dict[int, ExpectationMP] = {}
+
+    def rule(process: Any) -> Replacement | None:
+        if not isinstance(process, ExpectationMP) or process.obs is None:
+            return None
+        mean = means.setdefault(hash(process.obs), qml.expval(process.obs))
+        if type(process) is SecondMoment:
+            return [qml.var(process.obs), mean], lambda variance, mean: variance + mean**2
+        return [mean], unchanged
+
+    measurable, finish = replaced(tape, rule)
+    return [measurable], finish
+
+
+def _without_zero_amplitudes(tape: QuantumScript) -> QuantumScript:
+    """Prepare each trained state in a turned basis, and then turn it back.
+
+    The angles that prepare a state have no derivative where an amplitude is 0, as is common in
+    the computational basis and rare in an arbitrary one.
+    """
+
+    def is_trained(operation: Any) -> bool:
+        return isinstance(operation, qml.StatePrep) and qml.math.requires_grad(operation.data[0])
+
+    if not any(map(is_trained, tape.operations)):
+        return tape
+    with qml.QueuingManager.stop_recording():
+        parts = [_turned(each) if is_trained(each) else [each] for each in tape.operations]
+    return tape.copy(operations=[gate for gates in parts for gate in gates])
+
+
+def _turned(preparation: Any) -> list[Any]:
+    wires = preparation.wires
+    # Any angles serve that differ between wires and are no simple share of π.
+    turns = [
+        qml.Rot(1.0, (2 + index) ** 0.5 % 1 + 0.7, 0.4, wire) for index, wire in enumerate(wires)
+    ]
+    state = qml.math.cast(preparation.data[0], complex)
+    for turn in turns:
+        # The first wire is turned and moved to the end, so that after all the order is as it was.
+        halves = qml.math.transpose(qml.math.reshape(state, (2, -1)))
+        state = qml.math.reshape(halves @ like(turn.matrix().conj(), state), (-1,))
+    return [qml.MottonenStatePreparation(state, wires), *turns]
