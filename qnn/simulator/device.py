@@ -14,6 +14,7 @@ from pennylane.tape import QuantumScript
 
 from qnn import _checks
 from qnn._arrays import concrete
+from qnn.simulator.evolutions import expand_evolutions
 from qnn.simulator.general import choice
 from qnn.simulator.general.internals import Tracing
 from qnn.simulator.measurements import replaced, with_constant_observable
@@ -159,6 +160,9 @@ class SimulatorDevice(Device):
             method = "backprop"
         if method is not config.gradient_method:
             config = replace(config, gradient_method=method)
+        if method is None and config.interface is qml.math.Interface.JAX_JIT:
+            # PennyLane then applies the pipeline before its callback, which cannot take `evolve`.
+            config = replace(config, use_device_gradient=True)
         return self._default.setup_execution_config(config, circuit)
 
     def preprocess_transforms(self, execution_config: ExecutionConfig | None = None) -> Any:
@@ -168,6 +172,8 @@ class SimulatorDevice(Device):
             return self._default.preprocess_transforms(execution_config)
         if execution_config.gradient_method == "backprop":
             return qml.CompilePipeline()
+        if execution_config.use_device_gradient:
+            return qml.CompilePipeline(expand_evolutions)
         return qml.CompilePipeline(measure_second_moments, _with_numpy_times)
 
     def supports_derivatives(

@@ -53,10 +53,16 @@ def as_rotations(operation: Any, most_joined: int = MOST_JOINED_WIRES) -> list[A
     if (gates := as_rotations(operation.base, most_joined)) is None:
         return None
     if isinstance(operation, qml.ops.Controlled):
-        return [qml.ctrl(g, operation.control_wires, operation.control_values) for g in gates]
+        return [part for gate in gates for part in _controlled(gate, operation)]
     if isinstance(operation, qml.ops.Conditional):
         return [qml.ops.Conditional(operation.meas_val, gate) for gate in gates]
     return [qml.adjoint(gate, lazy=False) for gate in reversed(gates)]
+
+
+def _controlled(gate: Any, controls: Any) -> list[Any]:
+    controlled = qml.ctrl(gate, controls.control_wires, controls.control_values)
+    # PennyLane finds no shift rule for a controlled global phase.
+    return controlled.decomposition() if isinstance(gate, qml.GlobalPhase) else [controlled]
 
 
 def _is_complex(value: Any) -> bool:

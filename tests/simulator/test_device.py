@@ -16,9 +16,9 @@ import networkx as nx
 import numpy as np
 import pennylane as qml
 import pytest
-import torch
 
 from qnn.errors import TooLargeError
+from tests.frameworks import torch
 from tests.simulator.circuits import assert_agree, assert_close, qaoa, qnodes, random_cost
 
 ANGLES = np.array([[0.4, -0.7], [0.9, 0.3]])
@@ -81,17 +81,27 @@ def test_jax_in_single_precision():
     assert_close(gradient, autograd.grad(theirs)(ANGLES).astype(np.float32), 1e-5)
 
 
-def test_second_derivatives():
+HESSIANS = {
+    "autograd": lambda f, x: autograd.hessian(f)(x),
+    "torch": lambda f, x: torch.autograd.functional.hessian(f, torch.tensor(x)),
+    "torch.func": lambda f, x: torch.func.hessian(f)(torch.tensor(x)),
+    "jax": lambda f, x: jax.jit(jax.hessian(f))(jax.numpy.array(x)),
+}
+
+
+@pytest.mark.parametrize("hessian", HESSIANS.values(), ids=HESSIANS)
+@pytest.mark.parametrize("fast", [True, False])
+def test_second_derivatives(hessian, fast):
     def gates(x):
         qml.H(0), qml.H(1), qml.evolve(qml.Z(0) @ qml.Z(1), x[0]), qml.RX(x[1], 0)
+        if not fast:
+            qml.SWAP([0, 1])
 
     ours, _ = qnodes(gates, lambda: qml.expval(qml.Z(0) @ qml.Z(1)))
     x = np.array([0.3, 0.8])
     expected = autograd.hessian(lambda x: autograd.numpy.sin(x * np.array([2, 1])).prod())(x)
-    assert_close(autograd.hessian(ours)(x), expected)
     assert_close(autograd.make_jvp(ours)(x)(x)[1], autograd.grad(ours)(x) @ x)
-    assert_close(torch.autograd.functional.hessian(ours, torch.tensor(x)), expected)
-    assert_close(jax.jit(jax.hessian(ours))(jax.numpy.array(x)), expected)
+    assert_close(hessian(ours, x), expected)
 
 
 @pytest.mark.parametrize(
@@ -137,7 +147,7 @@ def test_adjoint_through_postselection_is_right():
     ],
 )
 @pytest.mark.parametrize("x", [0.3, [0.3, 0.8]])
-def test_evolution_off_the_fast_path_is_right(evolve, x):
+def test_evolution_off_the_fast_path_agrees_with_torch(evolve, x):
     """default.qubit's own value is wrong here under autograd, so torch is the judge."""
 
     def gates(x):
@@ -190,7 +200,11 @@ def test_sparse_observable():
     assert_close(qml.grad(ours)(x), qml.grad(qnodes(GATES, MEASURES["energy"])[1])(x))
 
 
-@pytest.mark.parametrize("array", [qml.numpy.array, torch.tensor, jax.numpy.array])
+@pytest.mark.parametrize(
+    "array",
+    [qml.numpy.array, lambda x: torch.tensor(x), jax.numpy.array],
+    ids=["autograd", "torch", "jax"],
+)
 def test_without_a_method_the_tape_is_left_as_it_was(array):
     ours, theirs = qnodes(GATES, MEASURES["energy"])
     tape = qml.workflow.construct_tape(ours)(array(ANGLES))
@@ -313,12 +327,26 @@ def test_seeds_and_copies(entangler):
     first = draw(device)
     assert first == draw(qml.device("qnn.simulator", seed=1))
     assert first != draw(qml.device("qnn.simulator", seed=2))
-    assert first != draw(qml.device("qnn.simulator"))
+    assert first != draw(qml.device("qnn.simulator", seed=None))
     copies = [copy.deepcopy(device), pickle.loads(pickle.dumps(device))]
     assert draw(device) == draw(copies[0]) == draw(copies[1]) != first
     keyed = [qml.device("qnn.simulator", seed=jax.random.PRNGKey(3)) for _ in range(2)]
     assert draw(keyed[0]) == draw(keyed[1])
     assert pickle.dumps(np.random.get_state()) == untouched  # noqa: NPY002
+
+
+@pytest.mark.parametrize("entangler", [qml.CZ, qml.CNOT])
+def test_the_global_generator_is_used_as_by_default_qubit(entangler):
+    tape = qml.tape.QuantumScript([qml.H(0), qml.H(1), entangler([0, 1])], [qml.sample()], shots=50)
+
+    def script(name, seed):
+        np.random.seed(seed)  # noqa: NPY002
+        samples = qml.execute([tape], qml.device(name))[0].tolist()
+        return samples, np.random.random()  # noqa: NPY002
+
+    samples, next_number = script("qnn.simulator", 339)
+    assert samples == script("qnn.simulator", 339)[0] != script("qnn.simulator", 340)[0]
+    assert next_number == script("default.qubit", 339)[1]
 
 
 def test_tracker_counts_each_circuit_once():

@@ -65,18 +65,18 @@ class Program:
                 self._operations.append(None)
                 (self._per_row if any(batched) else self._per_call).append((position, gate, values))
             n_parameters += len(data)
-        self.traced = sorted({id(v): v for v in in_gates}.values(), key=lambda value: value.ndim)
-        sizes = [self.n_rows if value.ndim else 1 for value in self.traced]
+        self.traced = sorted({id(v): v for v in in_gates}.values(), key=_axes)
+        sizes = [self.n_rows if _axes(value) else 1 for value in self.traced]
         self._starts = dict(
             zip(map(id, self.traced), np.cumsum([0, *sizes]).tolist(), strict=False)
         )
         self._first_row = np.array([self._starts[id(value)] for value in in_gates], dtype=int)
-        self._row_step = np.array([value.ndim for value in in_gates], dtype=int)
+        self._row_step = np.array([_axes(value) for value in in_gates], dtype=int)
         self.n_angles = sum(sizes)
 
     def angles(self) -> Any:
         """The traced parameters end to end, as one array of their framework."""
-        singles = [value for value in self.traced if not value.ndim]
+        singles = [value for value in self.traced if not _axes(value)]
         batches = self.traced[len(singles) :]
         parts = [_frameworks.stack(part).reshape(-1) for part in (singles, batches) if part]
         return qml.math.concatenate(parts) if len(parts) > 1 else parts[0]
@@ -100,10 +100,15 @@ class Program:
 
     def _value(self, value: Any, gate: Gate, angles: Any, row: int) -> Any:
         if (start := self._starts.get(id(value))) is not None:
-            return angles[start + row * value.ndim]
+            return angles[start + row * _axes(value)]
         axes = _MATRIX_AXES.get(type(gate.operation), 0)
         value = value[row] if np.ndim(value) > axes else value
         return value if axes else float(value)
+
+
+def _axes(value: Any) -> int:
+    # autograd traces Python's floats too, which have no shape.
+    return len(getattr(value, "shape", ()))
 
 
 def _numbered(gates: list[Gate], labels: Sequence[Hashable]) -> list[Gate]:
