@@ -59,9 +59,19 @@ def as_rotations(operation: Any, most_joined: int = MOST_JOINED_WIRES) -> list[A
     return [qml.adjoint(gate, lazy=False) for gate in reversed(gates)]
 
 
+def all_parameters(operation: Any) -> Sequence[Any]:
+    """An operation's `data`, and the coefficients that an evolution leaves out of its own."""
+    if not isinstance(operation, qml.ops.SymbolicOp):
+        return operation.data
+    # Some then come twice, which does no harm to a search for traced ones.
+    return (*operation.data, *all_parameters(operation.base))
+
+
 def _controlled(gate: Any, controls: Any) -> list[Any]:
+    # PennyLane finds no shift rule for the controlled form of a gate that may have any width.
+    if isinstance(gate, qml.PauliRot | qml.MultiRZ):
+        return [each for part in gate.decomposition() for each in _controlled(part, controls)]
     controlled = qml.ctrl(gate, controls.control_wires, controls.control_values)
-    # PennyLane finds no shift rule for a controlled global phase.
     return controlled.decomposition() if isinstance(gate, qml.GlobalPhase) else [controlled]
 
 

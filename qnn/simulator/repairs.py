@@ -11,7 +11,7 @@ from pennylane.devices.default_qubit import stopping_condition
 from pennylane.tape import QuantumScript
 
 from qnn._arrays import is_traced, to_numpy
-from qnn.simulator.evolutions import as_rotations
+from qnn.simulator.evolutions import all_parameters, as_rotations
 
 # From this many wires, it applies a batch of RX, RY or RZ to every row of a batch of states.
 MIXES_ROWS_FROM = 12
@@ -57,7 +57,8 @@ def _narrow(operation: Any) -> list[Any]:
 @qml.transform
 def repaired(tape: QuantumScript) -> tuple[Sequence[QuantumScript], Any]:
     """The same circuit, in a form that `default.qubit` gets right. Apply it after decomposition."""
-    if qml.math.get_interface(*tape.get_parameters(trainable_only=False)) != "autograd":
+    parameters = [value for each in tape.operations for value in all_parameters(each)]
+    if qml.math.get_interface(*parameters, *tape.get_parameters(False)) != "autograd":
         return [tape], itemgetter(0)
     with qml.QueuingManager.stop_recording():
         tape = tape.copy(operations=list(map(_with_true_exponential, tape.operations)))

@@ -18,6 +18,7 @@ from pennylane.tape import QuantumScript
 from qnn._arrays import is_traced
 from qnn._frameworks.function import FEW_RESULTS
 from qnn.simulator import memory
+from qnn.simulator.evolutions import all_parameters
 from qnn.simulator.general.branching import BranchingJob
 from qnn.simulator.general.internals import Tracing, tracing
 from qnn.simulator.general.lowering import Unsupported
@@ -57,7 +58,7 @@ class Plan(NamedTuple):
 
 def tracing_of(tape: QuantumScript) -> Tracing | None:
     """The most that the frameworks are doing with any of the tape's parameters, if anything."""
-    data = (value for operation in tape.operations for value in operation.data)
+    data = (value for operation in tape.operations for value in all_parameters(operation))
     each = [tracing(value) for value in data if is_traced(value)]
     return Tracing(*map(max, zip(*each, strict=True))) if each else None
 

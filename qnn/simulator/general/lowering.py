@@ -12,7 +12,7 @@ import pennylane as qml
 from pennylane.operation import StatePrepBase
 
 from qnn._arrays import is_traced, to_numpy
-from qnn.simulator.evolutions import as_rotations
+from qnn.simulator.evolutions import all_parameters, as_rotations
 
 _NATIVE = {
     *(qml.H, qml.X, qml.Y, qml.Z, qml.S, qml.T, qml.SX, qml.SWAP),
@@ -171,7 +171,7 @@ def _parts(operation: Any) -> Sequence[Any] | None:
 def _fixed_matrix(operation: Any, inverse: bool, differentiated: bool) -> Any:
     if not (operation.has_matrix and 0 < len(operation.wires) <= _MOST_MATRIX_WIRES):
         raise Unsupported
-    if any(map(is_traced, operation.data)) or is_traced(matrix := operation.matrix()):
+    if any(map(is_traced, all_parameters(operation))) or is_traced(matrix := operation.matrix()):
         raise Unsupported
     matrix = to_numpy(matrix).astype(complex)
     adjoint = matrix.conj().swapaxes(-1, -2)

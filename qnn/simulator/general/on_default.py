@@ -10,6 +10,7 @@ from pennylane.tape import QuantumScript
 
 from qnn._arrays import is_traced
 from qnn.simulator import memory
+from qnn.simulator.evolutions import all_parameters
 from qnn.simulator.measurements import Replacement, is_mean_of_terms, replaced, unchanged
 from qnn.simulator.repairs import is_applied_as_matrix, narrowed, repaired
 
@@ -49,7 +50,7 @@ class DefaultJob:
         n_wires, rows = len(tape.wires), tape.batch_size or 1
         kept, framework = 0, self._config.interface.get_like()
         if self._differentiated:
-            traced = [any(map(is_traced, operation.data)) for operation in tape.operations]
+            traced = [any(map(is_traced, all_parameters(each))) for each in tape.operations]
             if framework == "autograd" and any(traced):
                 kept = len(traced) - traced.index(True)
             else:

@@ -34,47 +34,40 @@ def plain(kind):
     return gate
 
 
-# Each acts on at most four wires, which leaves two for controls.
-GATES = (
-    {
-        name: plain(getattr(qml, name))
-        for name in """H X Y Z S T SX SWAP ISWAP SISWAP ECR CNOT CY CZ CH CCZ CSWAP Toffoli RX RY RZ Rot
-    U1 U2 U3 PhaseShift CRX CRY CRZ CRot ControlledPhaseShift CPhaseShift00 CPhaseShift10 PSWAP
-    IsingXX IsingXY IsingYY IsingZZ SingleExcitation SingleExcitationMinus SingleExcitationPlus
+PLAIN = """
+    H X Y Z S T SX SWAP ISWAP SISWAP ECR CNOT CY CZ CH CCZ CSWAP Toffoli RX RY RZ Rot U1 U2 U3
+    PhaseShift CRX CRY CRZ CRot ControlledPhaseShift CPhaseShift00 CPhaseShift10 PSWAP IsingXX
+    IsingXY IsingYY IsingZZ SingleExcitation SingleExcitationMinus SingleExcitationPlus
     DoubleExcitation DoubleExcitationMinus DoubleExcitationPlus OrbitalRotation FermionicSWAP
-    QubitCarry QubitSum""".split()  # noqa: SIM905
-    }
-    | {
-        "GlobalPhase": lambda x, w: qml.GlobalPhase(x),
-        "MultiRZ": lambda x, w: qml.MultiRZ(x, w[:3]),
-        "PauliRot": lambda x, w: qml.PauliRot(x, "YIXZ", w[:4]),
-        "PauliRot YY": lambda x, w: qml.PauliRot(x, "YY", w[:2]),
-        "PauliRot I": lambda x, w: qml.PauliRot(x, "I", w[:1]),
-        "PCPhase": lambda x, w: qml.PCPhase(x, 3, w[:2]),
-        "MultiControlledX": lambda x, w: qml.MultiControlledX(w[:4], [1, 0, 1]),
-        "QubitUnitary": lambda x, w: qml.QubitUnitary(unitary(3), w[:3]),
-        "ControlledQubitUnitary": lambda x, w: qml.ControlledQubitUnitary(unitary(2), w[:3], [0]),
-        "DiagonalQubitUnitary": lambda x, w: qml.DiagonalQubitUnitary(
-            np.exp(1j * np.arange(16)), w[:4]
-        ),
-        "BlockEncode": lambda x, w: qml.BlockEncode(np.array([[0.1, 0.2], [0.3, 0.4]]), w[:2]),
-        "QFT": lambda x, w: qml.QFT(w[:4]),
-        "Grover": lambda x, w: qml.GroverOperator(w[:4]),
-        "root": lambda x, w: qml.pow(qml.Y(w[0]), 0.3),
-        "power": lambda x, w: qml.pow(qml.IsingXY(x, w[:2]), 3),
-        "product": lambda x, w: qml.RX(x, w[0]) @ qml.CNOT(w[:2]) @ qml.RY(x, w[1]),
-        "evolve": lambda x, w: qml.evolve(0.6 * qml.X(w[0]) + qml.Y(w[0]) @ qml.Z(w[1]), x),
-        "evolve Z": lambda x, w: qml.evolve(0.4 * qml.Z(w[0]) @ qml.Z(w[1]) + 1.3 * qml.I(w[0]), x),
-        "evolve matrix": lambda x, w: qml.evolve(qml.Hermitian(hermitian(2), w[:2]), x),
-        "exp": lambda x, w: qml.exp(qml.X(w[0]) + qml.Z(w[0]) + qml.Y(w[2]), 1j * x),
-        "Trotter": lambda x, w: qml.TrotterProduct(
-            qml.X(w[0]) + qml.Z(w[0]) @ qml.Z(w[1]), x, order=2
-        ),
-        "layer": lambda x, w: qml.qaoa.mixer_layer(
-            x, qml.Y(w[0]) @ qml.X(w[1]) + 0.5 * qml.X(w[0])
-        ),
-    }
-)
+    QubitCarry QubitSum
+"""
+# Each acts on at most four wires, which leaves two for controls.
+GATES = {name: plain(getattr(qml, name)) for name in PLAIN.split()} | {
+    "GlobalPhase": lambda x, w: qml.GlobalPhase(x),
+    "MultiRZ": lambda x, w: qml.MultiRZ(x, w[:3]),
+    "PauliRot": lambda x, w: qml.PauliRot(x, "YIXZ", w[:4]),
+    "PauliRot YY": lambda x, w: qml.PauliRot(x, "YY", w[:2]),
+    "PauliRot I": lambda x, w: qml.PauliRot(x, "I", w[:1]),
+    "PCPhase": lambda x, w: qml.PCPhase(x, 3, w[:2]),
+    "MultiControlledX": lambda x, w: qml.MultiControlledX(w[:4], [1, 0, 1]),
+    "QubitUnitary": lambda x, w: qml.QubitUnitary(unitary(3), w[:3]),
+    "ControlledQubitUnitary": lambda x, w: qml.ControlledQubitUnitary(unitary(2), w[:3], [0]),
+    "DiagonalQubitUnitary": lambda x, w: qml.DiagonalQubitUnitary(
+        np.exp(1j * np.arange(16)), w[:4]
+    ),
+    "BlockEncode": lambda x, w: qml.BlockEncode(np.array([[0.1, 0.2], [0.3, 0.4]]), w[:2]),
+    "QFT": lambda x, w: qml.QFT(w[:4]),
+    "Grover": lambda x, w: qml.GroverOperator(w[:4]),
+    "root": lambda x, w: qml.pow(qml.Y(w[0]), 0.3),
+    "power": lambda x, w: qml.pow(qml.IsingXY(x, w[:2]), 3),
+    "product": lambda x, w: qml.RX(x, w[0]) @ qml.CNOT(w[:2]) @ qml.RY(x, w[1]),
+    "evolve": lambda x, w: qml.evolve(0.6 * qml.X(w[0]) + qml.Y(w[0]) @ qml.Z(w[1]), x),
+    "evolve Z": lambda x, w: qml.evolve(0.4 * qml.Z(w[0]) @ qml.Z(w[1]) + 1.3 * qml.I(w[0]), x),
+    "evolve matrix": lambda x, w: qml.evolve(qml.Hermitian(hermitian(2), w[:2]), x),
+    "exp": lambda x, w: qml.exp(qml.X(w[0]) + qml.Z(w[0]) + qml.Y(w[2]), 1j * x),
+    "Trotter": lambda x, w: qml.TrotterProduct(qml.X(w[0]) + qml.Z(w[0]) @ qml.Z(w[1]), x, order=2),
+    "layer": lambda x, w: qml.qaoa.mixer_layer(x, qml.Y(w[0]) @ qml.X(w[1]) + 0.5 * qml.X(w[0])),
+}
 STARTS = [
     lambda w: None,
     lambda w: qml.StatePrep(vector(3), w[:3]),
