@@ -32,7 +32,7 @@ def posting_once(backend: Any) -> Iterator[None]:
     if not isinstance(backend, IBMBackend):
         yield
         return
-    http = backend.service._active_api_client._session
+    http = backend.service._get_api_client(ibm_instance(backend))._session
     adapter = http.get_adapter(http.base_url)
     own = adapter.max_retries
     # urllib3's own class repeats every method but POST.

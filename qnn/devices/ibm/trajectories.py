@@ -83,9 +83,10 @@ class Noise:
     def misreadings(self, placement: Placement) -> np.ndarray:
         """For each bit of a shot, the chances that a 0 and a 1 are misread."""
         readers = placement.circuit.readers
-        return np.array([self._misreading(name, placement.qubits[q]) for name, q in readers], float)
+        return np.array([self.misreading(name, placement.qubits[q]) for name, q in readers], float)
 
-    def _misreading(self, name: str, qubit: int) -> tuple[float, float]:
+    def misreading(self, name: str, qubit: int) -> tuple[float, float]:
+        """The same for one measurement on one qubit."""
         error = self._calibration(name, (qubit,))[0]
         if self._properties is None or name != "measure":
             return error, error

@@ -59,6 +59,21 @@ def test_a_sum_has_its_own_variance_and_an_observable_with_no_basis_is_refused()
         qml.execute([qml.tape.QuantumScript([], [qml.expval(sparse)], shots=1)], quiet())
 
 
+@pytest.mark.parametrize("shots", [SHOTS, (SHOTS, SHOTS)])
+def test_the_variance_of_a_sum_goes_with_other_measurements(jobs, shots):
+    @qml.qnode(quiet(), shots=shots)
+    def circuit():
+        qml.RY(0.7, 0)
+        total = qml.Z(0) + qml.Z(1)
+        return qml.var(total), qml.expval(qml.X(0)), qml.var(2 * total), qml.expval(total)
+
+    variance = np.sin(0.7) ** 2
+    expected = [variance, np.sin(0.7), 4 * variance, 1 + np.cos(0.7)]
+    for found in np.reshape(circuit(), (-1, 4)):
+        np.testing.assert_allclose(found, expected, rtol=0.06)
+    assert len(jobs) == 1
+
+
 def test_templates_states_and_matrices_are_decomposed():
     rng = np.random.default_rng(0)
     states = rng.normal(size=(2, 4)) + 1j * rng.normal(size=(2, 4))
@@ -198,6 +213,10 @@ def test_copies_of_a_used_device_go_on_alike(clone, backend):
         ({"backend": "ibm:"}, "'ibm:NAME'"),
         ({"shots": 0}, "shots"),
         ({"max_shots": -1}, "max_shots"),
+        ({"max_seconds": -1}, "max_seconds"),
+        ({"max_seconds": float("nan")}, "max_seconds"),
+        ({"pack": "no"}, "pack"),
+        ({"options": {"simulator": {"seed_simulator": 1}}}, "Give IBMDevice a seed"),
         ({"noise": "no"}, "noise"),
         ({"twirling": "yes"}, "twirling"),
         ({"twirling": {"gates": True}}, "gates"),

@@ -115,8 +115,8 @@ def test_a_neuron_with_real_features_takes_one_gate(all_to_all):
 
 @pytest.mark.parametrize(
     ("clusters", "expected"),
-    # Two for each edge and layer, and one for each pair. Then W states, ZZ terms and XY pairs.
-    [(2, 2 * 2 * 6 + 4), (3, 4 * 3 + 2 * (2 * 18 + 2 * 12))],
+    # Two for each edge and layer. Then W states, ZZ terms and XY pairs.
+    [(2, 2 * 2 * 6), (3, 4 * 3 + 2 * (2 * 18 + 2 * 12))],
 )
 def test_qaoa_layers_take_two_gates_a_term(all_to_all, clusters, expected):
     problem = qnn.Problem.from_graph(nx.complete_graph(4), clusters)

@@ -84,7 +84,7 @@ def test_qaoa_tunes_on_the_simulator_unless_asked(jobs):
     qaoa = qnn.QAOA(triangle(2), device=FEZ, seed=0)
     result = qaoa.solve()
     assert (result.cost, result.tuned_on, len(jobs)) == (1, "simulator", 1)
-    assert 0.8 < result.valid_share < 1
+    assert result.valid_share == 1
     assert qaoa.solve(tune_on="device", max_steps=3).tuned_on == "device"
     assert len(jobs) == 1 + 3 + 1
 
@@ -222,7 +222,7 @@ def test_a_dry_run_expects_the_one_hot_share(nodes, clusters):
 
 
 def test_a_dry_run_takes_circuits_too_wide_for_a_state_vector():
-    qaoa = qnn.QAOA(qnn.Problem.from_graph(nx.path_graph(30), 2), depth=1, device=quiet())
+    qaoa = qnn.QAOA(qnn.Problem.from_graph(nx.path_graph(60), 2), depth=1, device=quiet())
     plan = qnn.dry_run(qaoa)
     assert plan.qubits >= 60 and (plan.circuits, plan.surviving_share) == (1, 1)
 

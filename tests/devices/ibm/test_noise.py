@@ -3,15 +3,17 @@
 import numpy as np
 import pennylane as qml
 import pytest
+from qiskit.quantum_info import Kraus, SuperOp
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, ReadoutError, amplitude_damping_error, pauli_error
+from qiskit_aer.noise.device import basic_device_gate_errors, basic_device_readout_errors
 from qiskit_ibm_runtime import Batch
-from qiskit_ibm_runtime.fake_provider import FakeManilaV2
+from qiskit_ibm_runtime.fake_provider import FakeFez, FakeManilaV2
 
 import qnn
 from qnn.devices.executor import executor_for
-from qnn.devices.ibm import readout
-from qnn.devices.ibm.local import Noise
+from qnn.devices.ibm import results
+from qnn.devices.ibm.backends import Machine
 from tests.devices.ibm.helpers import SHOTS, TOLERANCE, coin, lopsided, on_both, quiet
 
 
@@ -55,21 +57,29 @@ def test_noisy_says_whether_gates_err():
     assert not qnn.IBMDevice(AerSimulator()).noisy
 
 
-def test_the_noise_is_the_fake_backends_own():
-    fake = FakeManilaV2()
-    whole = fake._get_noise_model_from_backend_v2()
-    part = Noise(fake).model(frozenset([("cx", (1, 2)), ("sx", (3,)), ("measure", (2,))]))
-    assert part._local_quantum_errors == {
-        "cx": {(1, 2): whole._local_quantum_errors["cx"][1, 2]},
-        "sx": {(3,): whole._local_quantum_errors["sx"][3,]},
-    }
-    assert part._local_readout_errors == {(2,): whole._local_readout_errors[2,]}
+@pytest.mark.parametrize("kind", [FakeManilaV2, FakeFez])
+def test_the_noise_is_the_fake_backends_own(kind):
+    fake = kind()
+    noise, properties = Machine.of(fake).noise, fake.properties()
+    gates = [gate for gate in properties.gates if gate.gate in ("sx", "x", "cx", "cz")]
+    by_error = sorted(gates, key=lambda gate: gate.parameters[0].value)
+    # From the best gate to the broken ones.
+    properties.gates = by_error[:: len(gates) // 6] + by_error[-1:]
+    for name, qubits, error in basic_device_gate_errors(properties):
+        ours = SuperOp(Kraus(list(noise.channel(name, tuple(qubits)))))
+        np.testing.assert_allclose(ours.data, error.to_quantumchannel().data, atol=1e-9)
+    for [qubit], error in basic_device_readout_errors(properties):
+        (_, up), (down, _) = error.probabilities
+        assert noise.misreading("measure", qubit) == pytest.approx((up, down))
 
 
-def test_the_quick_fake_and_qiskits_own_agree_under_noise():
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_trajectories_and_qiskits_own_simulation_agree_under_noise(dynamic):
     def circuit():
-        for _ in range(6):
+        for _ in range(2 if dynamic else 6):
             lopsided([0, 1, 2])
+            if dynamic:
+                qml.cond(qml.measure(2, reset=True), qml.RY)(2.0, 1), qml.measure(0)
         return qml.probs(wires=[0, 1, 2])
 
     quick, exact = on_both(circuit, qnn.IBMDevice("ibm:fake_manila", seed=0))
@@ -77,20 +87,21 @@ def test_the_quick_fake_and_qiskits_own_agree_under_noise():
     altered.set_options(method="density_matrix")
     stock, _ = on_both(circuit, qnn.IBMDevice(altered, seed=1))
     np.testing.assert_allclose(quick, stock, atol=TOLERANCE)
-    assert np.abs(quick - exact).max() > 3 * TOLERANCE
+    assert np.abs(quick - exact).max() > (1.5 if dynamic else 3) * TOLERANCE
+
+
+def test_a_simulator_says_that_it_ignores_twirling():
+    with pytest.warns(UserWarning, match="ignores twirling"):
+        qml.execute([coin()], quiet(twirling=True))
 
 
 @pytest.mark.parametrize("given", [False, True])
-def test_a_local_batch_is_honoured_with_noise_off(monkeypatch, given):
-    through, run = [], Batch._run
-    monkeypatch.setattr(Batch, "_run", lambda self, **kw: through.append(self) or run(self, **kw))
+def test_a_local_batch_changes_nothing(given):
     backend = FakeManilaV2()
     tape = qml.tape.QuantumScript([qml.X(0)], [qml.counts(wires=[0])], shots=2000)
     with Batch(backend) as batch:
         device = qnn.IBMDevice(backend, noise=False, session=batch if given else None)
         assert qml.execute([tape], device)[0] == {"1": 2000}
-    assert through == [batch]
-    assert batch._backend is backend
 
 
 @pytest.mark.parametrize("batch", [False, True])
@@ -112,6 +123,8 @@ def test_a_simulation_that_fails_says_why():
     tape = qml.tape.QuantumScript(ops, [qml.counts(wires=range(45))], shots=1)
     with pytest.raises(qnn.JobError, match="Insufficient memory"):
         qml.execute([tape], qnn.IBMDevice("ibm:fake_fez", noise=False))
+    with pytest.raises(qnn.TooLargeError, match=r"45 qubits.*dry_run"):
+        qml.execute([tape], qnn.IBMDevice("ibm:fake_fez"))
 
 
 def test_mitigation_undoes_unequal_readout_errors_in_the_same_job(jobs):
@@ -146,9 +159,9 @@ def test_both_corrections_equal_the_inverse_of_the_whole_matrix():
     shares = np.zeros(8)
     shares[seen] = rng.dirichlet(np.ones(4))
     expected = np.kron(np.kron(*inverses[:2]), inverses[2]) @ shares
-    np.testing.assert_allclose(readout.on_each_bit(shares[None], inverses)[0], expected)
+    np.testing.assert_allclose(results.on_each_bit(shares[None], inverses[None])[0], expected)
     outcomes = np.array(list(np.ndindex(2, 2, 2)))[seen]
-    found = readout.correct_seen(outcomes, shares[seen], inverses)
+    found = results.correct_seen(outcomes, shares[seen], inverses)
     np.testing.assert_allclose(found, expected[seen])
-    nearest = readout.nearest_distribution(np.array([[0.6, 0.5, 0.35, 0.1, -0.55]]))
+    nearest = results.nearest_distribution(np.array([[0.6, 0.5, 0.35, 0.1, -0.55]]))
     np.testing.assert_allclose(nearest, [[0.45, 0.35, 0.2, 0, 0]], atol=1e-12)

@@ -1,16 +1,13 @@
-"""Accounts, the cap, splitting and failures, against a stand-in for IBM's service."""
+"""Accounts, options, splitting and failures, against a stand-in for IBM's service."""
 
 import copy
 import logging
 import math
-import multiprocessing
 import pickle
-import tempfile
 import threading
 import traceback
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-import joblib
 import networkx as nx
 import numpy as np
 import pennylane as qml
@@ -20,38 +17,18 @@ from pennylane_qiskit import qiskit_session
 from qiskit_aer import AerSimulator
 from qiskit_ibm_runtime import Batch, Session
 from qiskit_ibm_runtime.accounts import AccountManager
-from qiskit_ibm_runtime.fake_provider import FakeFractionalBackend
-from sklearn.base import clone
+from qiskit_ibm_runtime.fake_provider import FakeFractionalBackend, FakeGuadalupeV2
 
 import qnn
-from qnn.devices.executor import executor_for
-from qnn.devices.ibm import cap as ibm_cap
 from qnn.devices.ibm import jobs
-from qnn.devices.ibm import plan as ibm_plan
 from qnn.devices.ibm.device import JobError
-from tests.devices.ibm.helpers import TOLERANCE, on_both
-from tests.devices.ibm.service import TOKEN, Service
+from tests.devices.ibm.helpers import TOLERANCE, on_both, send
+from tests.devices.ibm.service import PINNED_CLIENT, TOKEN
 
 X, Y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 1]
 
 
-@pytest.fixture(autouse=True)
-def service(monkeypatch, tmp_path):
-    stand_in = Service()
-    monkeypatch.setattr(qiskit_ibm_runtime, "QiskitRuntimeService", stand_in)
-    monkeypatch.delenv("QISKIT_IBM_TOKEN", raising=False)
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    return stand_in
-
-
-def rows(bits, shots=10):
-    """One row for each bit, which comes out as it went in, beside a 0."""
-    ops = [qml.RY(np.pi * np.array(bits), 0), qml.CNOT([0, 1]), qml.CNOT([1, 0])]
-    return qml.tape.QuantumScript(ops, [qml.probs(wires=[0, 1])], shots=shots)
-
-
-def send(device, bits=(1,), shots=10):
-    return executor_for(device).run([rows(bits, shots)])[0][:, 1].tolist()
+pytestmark = pytest.mark.usefixtures("service")
 
 
 def everything_said(error):
@@ -66,7 +43,6 @@ def test_a_real_name_goes_through_the_account_in_job_mode(service, spec, name):
     assert (device.spec, device.noisy, device.job_ids) == (f"ibm:{name}", True, ["job-0"])
     assert service.connections == [{}]
     assert service.executions == [30]
-    assert not service.requests[0]["options"]
 
 
 def test_twirling_decoupling_and_other_options_reach_the_service(service):
@@ -77,11 +53,10 @@ def test_twirling_decoupling_and_other_options_reach_the_service(service):
         options={"execution": {"rep_delay": 1e-4}},
     )
     send(device)
-    assert service.requests[0]["options"] == {
-        "twirling": {"enable_gates": True, "enable_measure": True},
-        "dynamical_decoupling": {"enable": True, "sequence_type": "XY4"},
-        "execution": {"rep_delay": 1e-4},
-    }
+    sent = service.requests[0].options
+    assert sent["twirling"].items() >= {"enable_gates": True, "enable_measure": True}.items()
+    assert sent["dynamical_decoupling"].items() >= {"enable": True, "sequence_type": "XY4"}.items()
+    assert sent["execution"]["rep_delay"] == 1e-4
 
 
 @pytest.mark.parametrize(
@@ -99,13 +74,15 @@ def test_the_shots_that_twirling_adds_are_priced_and_capped(service, twirling, s
     device = qnn.IBMDevice("ibm:ibm_here", twirling=twirling, max_shots=3 * run)
     assert qnn.dry_run(send, device, [1, 0], shots).shots == 2 * run
     assert send(device, [1, 0], shots) == [1, 0]
-    assert (service.executions, device.shots_left) == ([2 * shots], run)
+    # The pinned client leaves the rounding to IBM.
+    assert service.executions == [2 * (shots if PINNED_CLIENT else run)]
+    assert device.shots_left == run
 
 
-def test_twirling_with_too_few_shots_for_a_calibration_is_refused(service):
+def test_twirling_with_too_few_shots_is_refused(service):
     twirling = {"num_randomizations": 32, "shots_per_randomization": 32}
     with pytest.raises(ValueError, match=r"2,048 shots.*32 × 32"):
-        send(qnn.IBMDevice("ibm:ibm_here", twirling=twirling, readout_mitigation=True))
+        send(qnn.IBMDevice("ibm:ibm_here", twirling=twirling), shots=2048)
     assert not service.requests
 
 
@@ -122,16 +99,16 @@ def test_fractional_gates_are_not_sent(service, dynamic):
     backend = service.backend("ibm_here", use_fractional_gates=True)
     assert "rzz" in backend.target
     np.testing.assert_allclose(*on_both(circuit, qnn.IBMDevice(backend)), atol=TOLERANCE)
-    assert not {"rx", "rzz"} & set(service.requests[0]["pubs"][0][0].count_ops())
+    assert not {"rx", "rzz"} & set(service.requests[0].circuits[0].count_ops())
 
 
 def test_retries_come_back_right_and_split_at_the_limit_on_conditions(service, monkeypatch):
     exact = qnn.Network([2, 1], tries=3)
-    net = exact.replace(device="ibm:ibm_here", shots=2000)
+    net = exact.replace(device=qnn.IBMDevice("ibm:ibm_here", pack=False), shots=2000)
     params = net.pack([([[0.5], [-0.2]], [0.55])])
     assert qnn.dry_run(net, params, np.ones((1200, 2))).jobs == 1
     assert qnn.dry_run(net, params, np.ones((1201, 2))).jobs == 2
-    monkeypatch.setitem(jobs.LIMITS, "measurements that conditions test", 7)
+    monkeypatch.setitem(jobs.JOB_LIMITS, "measurements that conditions test", 7)
     np.testing.assert_allclose(net(params, X), exact(params, X), atol=0.04)
     assert service.executions == [6000, 2000]
 
@@ -143,6 +120,33 @@ def test_with_no_account_the_error_says_how_to_make_one(monkeypatch, tmp_path):
     monkeypatch.setattr(qiskit_ibm_runtime, "QiskitRuntimeService", look_for_account)
     with pytest.raises(ConnectionError, match=r"save_account.*QISKIT_IBM_TOKEN.*fake_fez"):
         qnn.IBMDevice("ibm:ibm_fez")
+
+
+@pytest.mark.parametrize("call", ["backend", "backend_properties", "_run", None])
+def test_an_old_client_that_is_turned_away_is_told_how_to_upgrade(service, call):
+    def refuse(*arguments, **keywords):
+        raise RuntimeError("410 Gone")
+
+    if call:
+        setattr(service, call, refuse)
+    # The client reads a refused list of backends as an empty one.
+    with pytest.raises((ConnectionError, JobError, ValueError)) as caught:
+        send("ibm:ibm_here" if call else "ibm:unlisted")
+    assert ("pip install --upgrade qiskit-ibm-runtime" in str(caught.value)) == PINNED_CLIENT
+
+
+def test_least_busy_passes_over_a_machine_that_runs_no_conditions(service):
+    service.chip = FakeGuadalupeV2
+    with pytest.raises(ValueError, match="no backend with conditions and resets"):
+        qnn.IBMDevice("ibm:least_busy")
+
+
+def test_a_closed_batch_says_how_to_go_on(service):
+    batch = Batch(service.backend("ibm_here"))
+    batch.close()
+    with pytest.raises(JobError, match=r"closed.*go on outside it.*10 minutes"):
+        send(qnn.IBMDevice("ibm:ibm_here", session=batch))
+    assert not service.requests
 
 
 def test_an_unknown_backend_and_noise_off_are_refused():
@@ -221,14 +225,23 @@ def test_a_batch_on_another_backend_takes_nothing(service):
 
 @pytest.mark.parametrize(
     ("limit", "value", "expected"),
-    [("executions", 35, [30, 30, 10]), ("two-qubit gates", 8, [40, 30])],
+    [("executions", 35, [30, 30, 10]), ("control instructions on a qubit", 300, [40, 30])],
 )
 def test_a_step_is_split_only_at_a_limit(service, monkeypatch, limit, value, expected):
     bits = [1, 0, 0, 1, 1, 1, 0]
     assert send("ibm:ibm_here", bits) == bits
-    monkeypatch.setitem(jobs.LIMITS, limit, value)
+    monkeypatch.setitem(jobs.JOB_LIMITS, limit, value)
     assert send("ibm:ibm_here", bits) == bits
     assert service.executions == [70, *expected]
+
+
+def test_the_limit_on_two_qubit_gates_is_for_one_circuit(service, monkeypatch):
+    monkeypatch.setattr(jobs, "MOST_TWO_QUBIT_GATES", 2)
+    assert send("ibm:ibm_here", [1, 0, 1]) == [1, 0, 1]
+    monkeypatch.setattr(jobs, "MOST_TWO_QUBIT_GATES", 1)
+    with pytest.raises(qnn.TooLargeError, match="2 two-qubit gates"):
+        send("ibm:ibm_here")
+    assert service.executions == [30]
 
 
 def test_ibms_own_limits_split_a_plan(service):
@@ -241,68 +254,9 @@ def test_ibms_own_limits_split_a_plan(service):
     assert not service.requests
 
 
-def test_the_default_cap_refuses_before_sending(service):
-    with pytest.raises(qnn.TooLargeError, match=r"1,001,000 shots.*1,000,000.*max_shots"):
-        send("ibm:ibm_here", np.ones(1001), 1000)
-    assert not service.requests
-    assert qnn.IBMDevice("ibm:fake_manila").shots_left is None
-
-
-def test_the_default_cap_holds_across_new_devices(service, monkeypatch):
-    monkeypatch.setattr(ibm_cap, "DEFAULT_MAX_SHOTS", 45)
-    devices = ["ibm:ibm_here", service.backend("ibm_there"), "ibm:least_busy"]
-    with pytest.raises(qnn.TooLargeError, match="5 are left"):
-        for device in devices * 3:
-            send(device)
-    assert service.executions == [10] * 4
-    assert send(qnn.IBMDevice("ibm:ibm_here", max_shots=10)) == [1]
-
-
-def test_copies_pickles_and_clones_share_a_cap(service):
-    device = qnn.IBMDevice("ibm:ibm_here", max_shots=35)
-    twins = [
-        copy.deepcopy(device),
-        pickle.loads(pickle.dumps(device)),
-        clone(qnn.QAOAClustering(device=device)).device,
-    ]
-    for twin in twins:
-        send(twin)
-    for each in (device, *twins):
-        with pytest.raises(qnn.TooLargeError):
-            send(each)
-    assert device.shots_left == 5
-
-
-def test_a_cap_goes_on_from_its_count_on_another_machine(monkeypatch, tmp_path):
-    device = qnn.IBMDevice("ibm:fake_manila", max_shots=25)
-    send(device)
-    saved = pickle.dumps(device)
-    (tmp_path / "elsewhere").mkdir()
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "elsewhere"))
-    assert pickle.loads(saved).shots_left == 15
-
-
-def test_worker_processes_share_the_default_cap(tmp_path):
-    def take(folder):
-        tempfile.tempdir = folder
-        try:
-            ibm_cap.ShotCap(None).take(300_000)
-        except qnn.TooLargeError:
-            return False
-        finally:
-            tempfile.tempdir = None
-        return True
-
-    ibm_cap.ShotCap(None).take(500_000)
-    with joblib.Parallel(2) as workers:
-        granted = [workers([joblib.delayed(take)(str(tmp_path))])[0] for _ in range(3)]
-    assert granted == [True, False, False]
-    assert ibm_cap.ShotCap(None).left == 200_000
-
-
 @pytest.mark.parametrize("fate", ["FAILED", "CANCELLED", OSError("The link dropped")])
 def test_a_failed_job_raises_with_its_id_and_stops_the_rest(service, monkeypatch, fate):
-    monkeypatch.setitem(jobs.LIMITS, "executions", 10)
+    monkeypatch.setitem(jobs.JOB_LIMITS, "executions", 10)
     service.fates = {1: fate, 2: "QUEUED"}
     with pytest.raises(JobError, match=r"job-1 failed.*job-2 was cancelled") as caught:
         send("ibm:ibm_here", [1, 0, 1])
@@ -319,7 +273,7 @@ def test_ctrl_c_cancels_the_job_and_names_it(service):
 
 
 def test_a_failed_submission_is_not_repeated_and_only_it_stays_counted(service, monkeypatch):
-    monkeypatch.setitem(jobs.LIMITS, "executions", 10)
+    monkeypatch.setitem(jobs.JOB_LIMITS, "executions", 10)
     service.fates, service.refusals = {0: "QUEUED"}, {1: OSError("Timed out")}
     device = qnn.IBMDevice("ibm:ibm_here", max_shots=100)
     with pytest.raises(JobError, match=r"Timed out.*job-0 was cancelled.*may have arrived"):
@@ -371,48 +325,6 @@ def test_the_plugins_own_remote_device_runs_on_a_simulator():
     assert [*gradient(params), gradient.forward] == pytest.approx([0.817, 0.817, 0.902], abs=0.08)
 
 
-def test_a_dry_run_runs_nothing_on_another_makers_device():
-    device = qml.device("null.qubit")
-    with qml.Tracker(device) as tracker, pytest.raises(ValueError, match="cannot stand in"):
-        qnn.dry_run(send, device)
-    assert not tracker.totals
-
-
-def test_a_process_that_a_dry_run_starts_may_not_send():
-    def exit_code():
-        child = multiprocessing.get_context("fork").Process(
-            target=ibm_plan.current_rehearsal, kwargs={"hardware": True}
-        )
-        child.start(), child.join()
-        return child.exitcode
-
-    during = []
-    qnn.dry_run(lambda: (send("ibm:ibm_here"), during.append(exit_code())))
-    assert (during, exit_code()) == ([1], 0)
-
-
-def test_a_dry_run_sends_nothing_even_from_workers_or_threads(service):
-    refused = []
-
-    def in_a_thread():
-        try:
-            send("ibm:ibm_here")
-        except RuntimeError as error:
-            refused.append(str(error))
-
-    def work():
-        joblib.Parallel(2)(joblib.delayed(send)("ibm:ibm_here", [1], 600_000) for _ in range(2))
-        thread = threading.Thread(target=in_a_thread)
-        thread.start(), thread.join()
-
-    plan = qnn.dry_run(work)
-    assert (plan.jobs, plan.shots, plan.shots_left) == (2, 1_200_000, 1_000_000)
-    assert not plan.within_cap and "too few" in str(plan)
-    assert "dry run is under way" in refused[0]
-    assert not service.requests
-    assert send("ibm:ibm_here") == [1]
-
-
 def models(device):
     """Each kind of model, and how to run it for several steps."""
     points = np.random.default_rng(0).normal(size=(12, 2))
@@ -458,11 +370,3 @@ def test_no_model_saves_or_pickles_the_token(service, tmp_path, kind):
     if kind != "clustering":
         qnn.save(model, tmp_path / "model.qnn")
         assert qnn.load(tmp_path / "model.qnn").device is None
-
-
-def test_the_default_cap_stops_a_loop_of_new_models(service, monkeypatch):
-    monkeypatch.setattr(ibm_cap, "DEFAULT_MAX_SHOTS", 5500)
-    with pytest.raises(qnn.TooLargeError):
-        for _ in range(10):
-            qnn.RUSClassifier((), device="ibm:ibm_here", shots=50, max_iter=2).fit(X, Y)
-    assert service.executions == [1000] * 5
