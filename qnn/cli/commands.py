@@ -84,7 +84,14 @@ def _run(command: str, given: dict[str, Any]) -> None:
         warnings.filterwarnings("ignore", "(?is).*deprecat")
         warnings.filterwarnings("ignore", module="openpyxl")  # It warns of styles that it skips.
         warnings.showwarning = lambda message, *_, **__: run.notes.append(f"Warning: {message}")
-        getattr(import_module(f"qnn.cli.{command}"), command)(run)
+        try:
+            getattr(import_module(f"qnn.cli.{command}"), command)(run)
+        except ValueError as error:
+            # Whatever is wrong with a workbook's table, it may be on another sheet.
+            for note in run.notes:
+                if "--sheet" in note:
+                    error.add_note(note)
+            raise
 
 
 def _layers(ctx: click.Context, parameter: click.Parameter, text: str | None) -> Any:

@@ -63,7 +63,7 @@ common = _together(
     click.option("--mitigate-readout", is_flag=True, help="Correct IBM's readout errors."),
     click.option("--header/--no-header", default=None, help="Whether the first row holds names."),
     click.option("--skip", type=click.IntRange(min=0), default=0, help="Lines above the table."),
-    click.option("--skip-footer", type=click.IntRange(min=0), default=0, help="Lines below it."),
+    click.option("--skip-footer", type=click.IntRange(min=0), help="Lines below it."),
     click.option("--sheet", metavar="NAME", help="A workbook's sheet.  [default: the first]"),
     click.option("--delimiter", metavar="CHAR", help="The separator: a character, tab or space."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),

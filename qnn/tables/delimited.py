@@ -27,7 +27,7 @@ def read(text: str, dialect: Dialect, notes: list[str], expected: Sequence[str] 
         raise ValueError("The file is empty.")
     csv.field_size_limit(_LONGEST_CELL)
     # Opening comments stay out of the parser, where a quote in one could swallow the table.
-    opening = _OPENING_COMMENTS.findall(text)[0]
+    opening = next(_OPENING_COMMENTS.finditer(text))[0]
     body = text[len(opening) :]
     sample = _sample(body or opening)
     separator = _NAMED_SEPARATORS.get(dialect.delimiter or "", dialect.delimiter)
@@ -62,7 +62,7 @@ def read(text: str, dialect: Dialect, notes: list[str], expected: Sequence[str] 
             else:
                 yield row
         if skipped:
-            notes.append(f"Found {count(skipped, 'comment line')}.")
+            notes.append(f"Skipped {count(skipped, 'comment line')}.")
 
     table = layout.arrange(rows(), dialect, notes, separator[0], expected, commented)
     # In a table of one column, a blank line is how a spreadsheet writes an empty cell.
@@ -93,6 +93,9 @@ def _reader(lines: Iterable[str], separator: str, strict: bool) -> Any:
         lines = (line.replace("\t", " ").strip(" \n") + "\n" for line in lines)
     elif separator == _TABS:
         lines = (re.sub(_TABS, "\t", line.strip("\t\n")) + "\n" for line in lines)
+    else:  # The parser refuses spaces after a closing quote.
+        padded = re.compile(rf'("(?:[^"]|"")*+")(?: +(?={re.escape(separator)}|$))?')
+        lines = (padded.sub(r"\1", line) if '" ' in line else line for line in lines)
     return csv.reader(lines, delimiter=separator[0], skipinitialspace=True, strict=strict)
 
 

@@ -22,6 +22,7 @@ _DATE = re.compile(
     re.IGNORECASE,
 )
 _DATE_NAME = re.compile(r"(^|[\W_])(date|datetime|timestamp)$", re.IGNORECASE)
+_TIME_NAME = re.compile(r"(^|[\W_])(t|time|elapsed|seconds|secs?|ms)($|[\W_])", re.IGNORECASE)
 ID_NAME = re.compile(r"(?i:(^|[\W_])id|^(index|row|rownames|no\.?|nr\.?|#))$|[a-z]I[dD]$")
 _UNIX_SECONDS = (6e8, 2.3e9)  # From 1989 to 2042.
 _ROWS_PER_VALUE = 5  # What text of more than FEW_VALUES values needs, to be a category.
@@ -71,7 +72,8 @@ def choose(
     note = f"Left out {', '.join(left_out)}; --features chooses columns." if left_out else ""
     if not kept:
         raise ValueError(f"The table has no feature columns. {note}".strip())
-    _refuse_sums([values for values in kept.values() if isinstance(values, np.ndarray)])
+    if table.dialect.skip_footer is None:
+        _refuse_sums([values for values in kept.values() if isinstance(values, np.ndarray)])
     if note:
         table.notes.append(note)
     return frame(table, kept)
@@ -116,7 +118,7 @@ def _why_not_a_category(values: pd.Categorical, y: Values | None, declared: bool
         return ""
     if all(map(str.isdecimal, levels)):
         return "codes with leading zeros, unless named in --numeric"
-    return f"free text, with {len(levels):,} values"
+    return f"free text, such as {levels[0][:20]!r}"
 
 
 def _why_not_a_quantity(
@@ -131,16 +133,18 @@ def _why_not_a_quantity(
     spelling = table.spellings[name]
     if len(known) < _FEWEST_COUNTING or spelling.unit or not steps.any():
         return ""
-    in_order = len(known) >= _FEWEST_SORTED and ((steps > 0).all() or (steps < 0).all())
-    kind = "times" if _are_unix_times(known, steps) else ""
+    steady = (steps >= 0).all() or (steps <= 0).all()
+    in_order = steady and len(known) >= _FEWEST_SORTED and np.mean(steps != 0) > 0.5
+    kind = "times" if _are_unix_times(known, steady) else ""
     if whole and _are_serial_numbers(known, steps, in_order):
         kind = "row numbers"
     # In a file that is sorted by class, any rising code gives the class away.
-    suspect = kind or (whole and in_order and isinstance(y, pd.Categorical))
+    rising_code = in_order and (whole or _TIME_NAME.search(name))
+    suspect = kind or (rising_code and isinstance(y, pd.Categorical))
     if suspect and not alone and _explains(values, y):
         raise ValueError(
             f"Column {name!r} may only order the rows, yet the target follows it. Pass --exclude "
-            f"{name} if it holds {kind or 'serial numbers'} that new rows will not share, or "
+            f"{name} if it holds {kind or 'codes or times'} that new rows will not share, or "
             f"--numeric {name} (or name it in --features) if it is a feature."
         )
     if kind and not alone:
@@ -158,12 +162,12 @@ def _are_serial_numbers(known: np.ndarray, steps: np.ndarray, in_order: bool) ->
     return complete and ((steps == 1).all() or len(known) >= _FEWEST_SHUFFLED)
 
 
-def _are_unix_times(known: np.ndarray, steps: np.ndarray) -> bool:
+def _are_unix_times(known: np.ndarray, steady: bool) -> bool:
     """Whether numbers are sorted, or close together, where seconds since 1970 would be."""
     first, last = _UNIX_SECONDS
     for seconds in (known / per_second for per_second in (1, 1e3, 1e6, 1e9)):
         if first < seconds.min() and seconds.max() < last:
-            return (steps >= 0).all() or (steps <= 0).all() or np.ptp(seconds) < seconds.min() / 10
+            return steady or np.ptp(seconds) < seconds.min() / 10
     return False
 
 
@@ -196,5 +200,6 @@ def _refuse_sums(quantities: list[np.ndarray]) -> None:
     # A spreadsheet exports its cells rounded, as it shows them.
     if telling and all(np.isclose(x, rest.sum(), rtol=1e-3, atol=0) for x, rest in ends):
         raise ValueError(
-            "The last row's numbers are the sums of the others; remove it, or pass --skip-footer 1."
+            "The last row's numbers are the sums of the others; pass --skip-footer 1, or "
+            "--skip-footer 0 if it is data."
         )

@@ -34,7 +34,7 @@ def read_table(
         return delimited.read(source.text(dialect.charset), dialect, notes, expected)
     with read_as(source.suffix, source.name):
         cells = READERS[source.suffix](source, dialect)
-    kept = cells.iloc[dialect.skip : max(0, len(cells) - dialect.skip_footer)]
+    kept = cells.iloc[dialect.skip : max(0, len(cells) - (dialect.skip_footer or 0))]
     return Table(kept.reset_index(drop=True), dialect, notes)
 
 
@@ -105,7 +105,7 @@ def _sheet(source: Source, dialect: Dialect, notes: list[str]) -> list[layout.Ro
             rows.append(row)
             limits.check_shape(len(rows), width := max(width, len(row)))
             limits.check_bytes(size := size + sum(len(cell) for cell in row if type(cell) is str))
-    kept = rows[: max(0, len(rows) - dialect.skip_footer)]
+    kept = rows[: max(0, len(rows) - (dialect.skip_footer or 0))]
     margin = min((next(i for i, cell in enumerate(row) if cell != "") for row in kept), default=0)
     return [row[margin:] + [""] * (width - len(row)) for row in kept]
 

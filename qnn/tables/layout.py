@@ -57,6 +57,7 @@ def arrange(
         header, titles, start = first, text[:start], start + 1
     elif commented and dialect.header is None:
         header, titles = list(commented), text[:start]
+        notes.append("The last comment line above the table names its columns.")
     elif title and dialect.header is None:
         header, titles = _header_of_r(title, text[start:], width, separator), text[: start - 1]
     else:
@@ -72,7 +73,8 @@ def arrange(
         raise ValueError("The table has a header and no rows.")
     table = Table(cells.set_axis(header, axis=1), dialect, notes, separator)
     table.header_guessed = bool(has_header and not dialect.header and header[0][:1] != "#")
-    _refuse_footer(table)
+    if dialect.skip_footer is None:
+        _refuse_footer(table)
     return table
 
 
@@ -137,16 +139,20 @@ def _is_header(first: list[str], rest: list[list[str]], missing: set[str]) -> bo
     unseen = [first[i] not in seen for i in words]
     if not numeric.any():
         return over_numbers or all(unseen)
-    # pandas names columns 0, 1, 2, after an index with no name; people name them 2019, 2020.
-    if first == ["", *map(str, range(len(first) - 1))] and _are_row_names(below[:, 0]):
-        return True
     numbers = pd.to_numeric(np.array(first, dtype=object)[numeric], errors="coerce")
-    counts_up = len(numbers) > 1 and (np.diff(numbers) == 1).all() and not numbers[0] % 1
-    if counts_up and numbers[0] == 0 and any(unseen):
+    steps = np.diff(numbers)
+    counts_up = len(steps) > 0 and (steps == 1).all() and not numbers[0] % 1
+    # pandas names columns 0, 1, 2, and neither it nor R names the column of the rows' names.
+    over_row_names = not first[0] and len(below) > 1 and _are_row_names(below[:, 0])
+    from_pandas = first == ["", *map(str, range(len(first) - 1))] and over_row_names
+    if from_pandas or (counts_up and numbers[0] == 0 and any(unseen)):
         return True
-    fractions = any(map(_is_fraction, below[:, numeric.argmax()]))
-    from_pandas = numbers[0] == 0 and len(numbers) > 3  # 0 1 2 is more often an edge.
-    if over_numbers or (counts_up and (fractions or from_pandas or numbers[0] in _YEARS)):
+    # People name columns by years, or by evenly spaced settings such as wavelengths.
+    years = len(steps) > 0 and (steps > 0).all() and all(number in _YEARS for number in numbers)
+    evenly_spaced = counts_up or (len(steps) > 1 and steps[0] > 0 and not np.ptp(steps))
+    over_fractions = any(map(_is_fraction, below[:, numeric.argmax()]))
+    from_zero = counts_up and numbers[0] == 0 and len(numbers) > 3  # 0 1 2 is more often an edge.
+    if over_numbers or over_row_names or years or from_zero or (evenly_spaced and over_fractions):
         raise ValueError(
             f"The first row ({listing(first, 6)}) may be column names or data. Pass --header "
             "or --no-header, or --skip to pass over it."
@@ -159,7 +165,7 @@ def _is_fraction(cell: str) -> bool:
 
 
 def _are_row_names(cells: Sequence[str]) -> bool:
-    return len(set(cells)) == len(cells) and not any(map(_is_fraction, cells))
+    return len({*cells} - {""}) == len(cells) and not any(map(_is_fraction, cells))
 
 
 def _header_of_r(line: Row, rows: list[Row], width: int, separator: str | None) -> Row:
@@ -202,10 +208,10 @@ def _refuse_footer(table: Table) -> None:
             continue
         if total:
             raise ValueError(
-                f"The last row holds {cell!r}, so it sums the others; remove it, or pass "
-                "--skip-footer 1."
+                f"The last row holds {cell!r}, so it sums the others; pass --skip-footer 1, "
+                "or --skip-footer 0 if it is data."
             )
         raise ValueError(
             f"The last row holds only {cell[:40]!r}. If it is a footnote, pass --skip-footer "
-            "LINES; otherwise write NA in its empty cells."
+            "LINES, or --skip-footer 0 if it is data."
         )

@@ -46,6 +46,8 @@ def _pattern(mark: str, unit: str) -> str:
 
 
 ANY_NUMBER = "(?:" + "|".join(_pattern(mark, unit) for mark in ".," for unit in ("", UNIT)) + ")"
+# Accountants' negatives and bounds such as <0.5 are no text, though they are not read either.
+_NEARLY_A_NUMBER = f"(?:[(<>≤≥~]? ?{ANY_NUMBER}[-)]?)"
 is_number = re.compile(ANY_NUMBER).fullmatch
 
 
@@ -80,16 +82,17 @@ class Written:
         if self.marks:
             return True
         times = self.cells.value_counts()
-        is_word = ~np.asarray(times.index.str.fullmatch(ANY_NUMBER), dtype=bool)
+        is_word = ~np.asarray(times.index.str.fullmatch(_NEARLY_A_NUMBER), dtype=bool)
         word_share = times[is_word].sum() / times.sum()
         few_words = is_word.sum() <= 3 or word_share < 0.1
-        return few_words and min(word_share, is_word.mean()) <= 0.5
+        return few_words and (word_share <= 0.5 or is_word.mean() < 0.5)
 
     def numbers(self) -> tuple[np.ndarray, Spelling]:
         """The column as floats, NaN where missing. Any other word in it is an error."""
         if not self.marks:
             raise ValueError(self._stray_word())
-        self._check_unit()
+        if self.trained and len(self.cells):
+            check_unit(self.table, self.name, self.unit, self.trained.unit)
         mark = self._decimal_mark()
         plain = self.cells
         if self.unit or mark == "," or plain.str.contains("[^-+.0-9eE]").any():
@@ -121,20 +124,15 @@ class Written:
             message += " If that row is the header, pass --skip; if it is no data, remove it."
         return message
 
-    def _check_unit(self) -> None:
-        if self.trained and len(self.cells):
-            check_unit(self.table, self.name, self.unit, self.trained.unit)
-
     def _decimal_mark(self) -> str:
         table, trained = self.table, self.trained
         if len(self.marks) == 1:
             return self.marks[0]
-        doubtful = self.cells[self.cells.str.fullmatch(f"(?:{AMBIGUOUS_NUMBER})")]
-        doubtful = doubtful[doubtful.str.contains("[.,]")]
-        if doubtful.empty:
+        ambiguous = self.cells[self.cells.str.fullmatch(f"(?:{AMBIGUOUS_NUMBER})")]
+        if ambiguous.empty:
             return "."
         # 1.234 and 1,234 can be read both ways, so the training file or the other columns decide.
-        row, cell, sure = doubtful.index[0], doubtful.iloc[0], sure_marks(table)
+        row, cell, sure = ambiguous.index[0], ambiguous.iloc[0], sure_marks(table)
         if trained and trained.decimal and (trained.thousands or trained.decimal in cell):
             if trained.decimal in sure or not sure:
                 return trained.decimal

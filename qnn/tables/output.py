@@ -17,6 +17,7 @@ from qnn.tables.wording import fold
 # A spreadsheet runs a cell that starts with one of these, unless it is a number or only signs.
 _FORMULA = "[=+@-]"
 _HARMLESS = f"(?:{numeric.ANY_NUMBER}|[-+=@/ ]+|[-+][0-9.,]+)"
+_CELLS_AT_ONCE = 1_000_000
 _EXCEL_ROWS = 1 << 20
 
 
@@ -61,7 +62,10 @@ def write(
             _WRITERS[suffix](unpacked, frame)
         else:
             mark = _decimal_mark(table)
-            separator = table.separator or (";" if mark == "," else ",")
+            separator = ";" if mark == "," else ","
+            # One column shows no separator, and an edge list's spaces would not suit a new table.
+            if table.separator == ";" or (table.separator and with_input and len(table.names) > 1):
+                separator = table.separator
             _delimited(unpacked, frame, "\t" if suffix == ".tsv" else separator, mark)
 
 
@@ -105,8 +109,8 @@ def _defused(cells: pd.Series) -> pd.Series:
         return cells
     cells = cells.astype(TEXT)
     signed = cells[cells.str.match(_FORMULA).fillna(False)]
-    risky = cells.index.isin(signed.index[~signed.str.fullmatch(_HARMLESS)])
-    return cells.mask(risky, "'" + cells) if risky.any() else cells
+    risky = signed[~signed.str.fullmatch(_HARMLESS)]
+    return cells.mask(cells.index.isin(risky.index), "'" + cells) if len(risky) else cells
 
 
 def _delimited(file: IO[bytes], frame: pd.DataFrame, separator: str, mark: str) -> None:
@@ -124,6 +128,7 @@ def _delimited(file: IO[bytes], frame: pd.DataFrame, separator: str, mark: str) 
         index=False,
         lineterminator="\n",
         mode="wb",
+        chunksize=_CELLS_AT_ONCE // len(names),
     )
 
 

@@ -140,8 +140,8 @@ class Preparation(TransformerMixin, BaseEstimator):
 
 
 def _loosely(value: str) -> str:
-    """A value in any letter case, and 02134 or 7.0 as a program that saw numbers would have it."""
-    return re.sub(r"^0*(\d+)(\.0+)?$", r"\1", fold(value))
+    """A value without its letter case and closing point, and 02134 or 7.0 as the number."""
+    return re.sub(r"^0*(\d+)(\.0+)?$", r"\1", fold(value).rstrip("."))
 
 
 def _spell(column: pd.Series) -> tuple[np.ndarray, list[str]]:

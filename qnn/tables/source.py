@@ -27,6 +27,7 @@ FOREIGN_SUFFIXES = (
     *(".pkl", ".pickle", ".rds", ".rda", ".rdata", ".sav", ".dta", ".sas7bdat", ".xpt"),
     *(".tar", ".tgz", ".7z", ".rar", ".zst"),
 )
+_DOS_END = "\x1a"
 _READABLE = (
     "It reads CSV and other delimited text, .xlsx, .xls, .parquet, .arff and .jsonl, and graphs "
     "as .gml, .graphml and .mtx, each also packed as .gz, .bz2, .xz or .zip."
@@ -59,7 +60,7 @@ class Source:
                 f"{self.name}: qnn does not read the {self.suffix} format. {_READABLE} If it is "
                 "delimited text, rename it to .csv."
             ) from None
-        return text.removeprefix("\ufeff").replace("\0", "")
+        return text.removeprefix("\ufeff").removesuffix(_DOS_END).replace("\0", "")
 
 
 def unpacked_name(path: Path) -> Path:

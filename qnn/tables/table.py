@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import pandas as pd
@@ -28,7 +29,7 @@ class Dialect:
     charset: str = "utf-8"
     sheet: str | None = None
     skip: int = 0
-    skip_footer: int = 0
+    skip_footer: int | None = None
     delimiter: str | None = None
     decimal: str | None = None
     header: bool | None = None
@@ -143,9 +144,13 @@ def _cleaned(column: pd.Series, mark: str) -> pd.Series:
         column = column.convert_dtypes()
     if column.dtype == object:  # It holds values of several types, such as numbers and "NA".
         column = column.map(
-            lambda cell: spell_number(cell, mark) if isinstance(cell, float) else str(cell),
+            lambda cell: (
+                spell_number(cell, mark) if isinstance(cell, float | Decimal) else str(cell)
+            ),
             na_action="ignore",
         ).astype(TEXT)
+    if isinstance(column.dtype, pd.Float64Dtype):  # pandas writes a decimal comma only in NumPy's.
+        return column.astype(float)
     if not isinstance(column.dtype, pd.StringDtype):
         return column
     text = column.astype(TEXT).fillna("").str.strip()

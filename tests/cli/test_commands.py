@@ -7,6 +7,7 @@ import sys
 import warnings
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 
@@ -137,3 +138,11 @@ def test_a_failed_write_names_its_file(qnn_, monkeypatch, option):
     monkeypatch.setattr(os, "fsync", full)
     assert f"{option.split()[1]}: No space left" in qnn_.error(f"cluster xor {option}")
     assert not list(Path().iterdir())
+
+
+def test_an_error_on_the_first_sheet_names_the_others(qnn_):
+    with pd.ExcelWriter("t.xlsx") as book:
+        pd.DataFrame({"Read me": ["Made today"]}).to_excel(book, sheet_name="Notes")
+        pd.DataFrame({"x": [1, 4, 2], "y": [2, 8, 4]}).to_excel(book, sheet_name="Data")
+    assert "--sheet chooses 'Data'" in qnn_.error("regress t.xlsx --target y")
+    assert qnn_.json("regress t.xlsx --target y --sheet data")["coef"] == pytest.approx({"x": 2})

@@ -38,10 +38,12 @@ def test_the_decimal_mark_is_remembered(qnn_, train, output):
     assert predicted(qnn_, output) == [price for _, price in AREAS]
 
 
-def test_stored_numbers_are_written_as_the_model_will_read_them(qnn_, train):
+@pytest.mark.parametrize("name", ["new.parquet", "new.jsonl"])
+def test_stored_numbers_are_written_as_the_model_will_read_them(qnn_, train, name):
     train(AREAS, "--decimal ,")
     pd.DataFrame({"x": [2.125]}).to_parquet("new.parquet")
-    assert predicted(qnn_, "new.parquet --output o.csv") == [4.25]
+    Path("new.jsonl").write_text('{"x": 2.125}')
+    assert predicted(qnn_, f"{name} --output o.csv") == [4.25]
     assert predicted(qnn_, "o.csv") == [4.25]
 
 

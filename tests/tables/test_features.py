@@ -63,9 +63,10 @@ def test_shuffling_the_file_does_not_hide_such_a_column(choose, kind):
         choose({"t": SERIALS[kind]}, SORTED_CLASSES, shuffled=True)
 
 
-def test_any_rising_code_is_questioned_in_a_file_sorted_by_class(choose):
+@pytest.mark.parametrize("values", [5000 + 17 * ROW + ROW % 3, 0.37 * ROW])
+def test_any_rising_code_is_questioned_in_a_file_sorted_by_class(choose, values):
     with pytest.raises(ValueError, match="may only order"):
-        choose({"t": 5000 + 17 * ROW + ROW % 3}, SORTED_CLASSES)
+        choose({"t": values}, SORTED_CLASSES)
 
 
 @pytest.mark.parametrize("y", [5.0 * ROW, ROW + 15 * NOISE[1], np.cos(ROW / 3)])
