@@ -55,7 +55,7 @@ class Service:
     def active_account(self):
         return {"token": self.token}
 
-    def backend(self, name, use_fractional_gates=False):
+    def backend(self, name, use_fractional_gates=False, calibration_id=None):
         if not name.startswith("ibm_"):
             raise QiskitBackendNotFoundError("No backend matches the criteria.")
         raw = {**self._read(self.chip.conf_filename), "backend_name": name}
@@ -74,7 +74,10 @@ class Service:
         if len(self.requests) in self.refusals:
             raise self.refusals[len(self.requests)]
         kind = {"sampler": SamplerRequest, "executor": ExecutorRequest}[program_id]
-        self.requests.append(kind(json.dumps(inputs, cls=RuntimeEncoder)))
+        # Reading warns of each block of a circuit that uses only some of the angles.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The ParameterVector")
+            self.requests.append(kind(json.dumps(inputs, cls=RuntimeEncoder)))
         job_id = f"job-{len(self.requests) - 1}"
         return RuntimeJobV2(options["backend"], self, job_id, program_id, self)
 
@@ -113,10 +116,7 @@ class Service:
 
 class SamplerRequest:
     def __init__(self, text):
-        # Reading warns of each block of a circuit that uses only some of the angles.
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The ParameterVector")
-            inputs = json.loads(text, cls=RuntimeDecoder)
+        inputs = json.loads(text, cls=RuntimeDecoder)
         self._pubs, self.options = inputs["pubs"], inputs["options"]
         self.circuits = [circuit for circuit, _, _ in self._pubs]
         (shots,) = {shots for _, _, shots in self._pubs}
@@ -147,6 +147,9 @@ class ExecutorRequest:
         )
         from qiskit_ibm_runtime.options_models.simulator import SimulatorOptions
 
+        for item in self._program.items:
+            if hasattr(item, "samplex"):
+                item.samplex.finalize()
         items = run_quantum_program(simulator, self._program, SimulatorOptions(seed_simulator=seed))
         tensors = [
             {name: CompressedTensorModel.from_numpy(array) for name, array in item.items()}
