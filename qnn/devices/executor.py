@@ -186,10 +186,9 @@ class DeviceExecutor(Executor):
         ]
 
     def memory(self, task: Task[Any]) -> int:
-        if getattr(self.device, "name", None) == kinds.BUILTIN:
+        if kinds.name_of(self.device) == kinds.BUILTIN:
             return task.simulation_bytes
-        bits = task.n_wires * kinds.bits_per_wire(self.device)
-        return memory.GENERAL_BYTES << bits if bits else 0
+        return memory.circuit_bytes(kinds.name_of(self.device), task.n_wires)
 
     @property
     def noisy(self) -> bool:
@@ -212,8 +211,8 @@ class DeviceExecutor(Executor):
             return super().shots(requested)
         if self._object is not None and self._object.shots:
             return int(self._object.shots.total_shots)
-        name = self.device if isinstance(self.device, str) else getattr(self.device, "name", "")
-        return DEFAULT_SHOTS if self.hardware or name.lower().startswith("qiskit") else None
+        samples = self.hardware or kinds.name_of(self.device).lower().startswith("qiskit")
+        return DEFAULT_SHOTS if samples else None
 
     def open(self, n_wires: int) -> Any:
         self._require_wires(n_wires)

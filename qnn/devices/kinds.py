@@ -12,11 +12,17 @@ BUILTIN = "qnn.simulator"
 _BITS_PER_WIRE = {"default.qubit": 1, "lightning.qubit": 1, "qnn.simulator": 1, "default.mixed": 2}
 
 
+def name_of(device: Any) -> str:
+    """The name of a device, or the name itself."""
+    # `qml.add_noise` renames the device that it wraps.
+    if isinstance(device, qml.devices.DefaultMixed):
+        return "default.mixed"
+    return device if isinstance(device, str) else getattr(device, "name", "")
+
+
 def bits_per_wire(device: Any) -> int:
     """1 for a state vector, 2 for a density matrix, 0 for any other device or its name."""
-    if isinstance(device, qml.devices.DefaultMixed):
-        return 2
-    return _BITS_PER_WIRE.get(getattr(device, "name", device), 0)
+    return _BITS_PER_WIRE.get(name_of(device), 0)
 
 
 def is_builtin(device: Any) -> bool:

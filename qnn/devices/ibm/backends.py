@@ -31,9 +31,12 @@ FAKES = {
 }
 SIMULATORS = (AerBackend, BasicSimulator, FakeBackendV2, GenericBackendV2)
 _USUAL_REPETITION_DELAY = 250e-6
-UPGRADE_COMMAND = "pip install --upgrade qiskit-ibm-runtime"
-# The first client to ask for the version of IBM's API that is still served.
-_FIRST_CURRENT_CLIENT = Version("0.48")
+_UPGRADE_COMMAND = "pip install --upgrade qiskit-ibm-runtime"
+_CLIENT = Version(runtime.__version__)
+# From 0.48 the client asks for the version of IBM's API that is still served.
+_IS_OUTDATED = _CLIENT.release < (0, 48)
+# From 0.52 the client does the twirling itself, and takes no conditions.
+TWIRLS_CONDITIONS = _CLIENT.release < (0, 52)
 
 
 class Machine:
@@ -251,11 +254,11 @@ def _ask(name: str, request: Callable[[], Any], backend: Any = None) -> Any:
 
 def upgrade_advice() -> str:
     """A sentence to follow any refusal, since IBM does not say how it turns an old client away."""
-    if Version(runtime.__version__) >= _FIRST_CURRENT_CLIENT:
+    if not _IS_OUTDATED:
         return ""
     return (
-        f" Your qiskit-ibm-runtime, {runtime.__version__}, asks for a version of IBM's API that "
-        f"ended on 2027-01-01. Upgrade it with: {UPGRADE_COMMAND}"
+        f" Your qiskit-ibm-runtime, {_CLIENT}, asks for a version of IBM's API that "
+        f"ended on 2027-01-01. Upgrade it with: {_UPGRADE_COMMAND}"
     )
 
 

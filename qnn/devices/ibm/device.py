@@ -16,12 +16,13 @@ from qiskit import transpile
 
 from qnn import _checks
 from qnn.devices.ibm import caps, jobs, preprocess, simulation
-from qnn.devices.ibm.backends import Connection, GatesOnly, Machine
+from qnn.devices.ibm.backends import TWIRLS_CONDITIONS, Connection, GatesOnly, Machine
 from qnn.devices.ibm.circuits import MID_MEASURE, FlatTape, Shape, Transpiled, to_qiskit
 from qnn.devices.ibm.gates import DEFER, NamedGate
 from qnn.devices.ibm.jobs import Job, JobError, Options
 from qnn.devices.ibm.packing import Packing, Pub
 from qnn.devices.ibm.plan import Plan, current_dry_run, dry_run
+from qnn.simulator.shifts import repaired_gradient
 
 __all__ = ["IBMDevice", "JobError", "Plan", "dry_run"]
 
@@ -200,6 +201,7 @@ class IBMDevice(RemoteDevice):
                 **config.gradient_keyword_arguments,
             }
             config = replace(config, gradient_keyword_arguments=arguments)
+        config = replace(config, gradient_method=repaired_gradient(config.gradient_method))
         steps = preprocess.pipeline(
             self.name,
             None if self.any_labels else self.wires,
@@ -282,6 +284,11 @@ class IBMDevice(RemoteDevice):
             )
         if "reset" not in target and any(gate.name == "Reset" for gate in shape.gates):
             raise ValueError(f"{name} cannot reset a qubit. {DEFER}")
+        if shape.dynamic and self._options.twirls and not TWIRLS_CONDITIONS:
+            raise ValueError(
+                "This qiskit-ibm-runtime cannot twirl gates that depend on a measurement. "
+                "Turn twirling off, or use tries=1."
+            )
         if shape.dynamic and self._options.decouples:
             raise ValueError(
                 "IBM rejects dynamical decoupling with gates that depend on a measurement. "

@@ -13,6 +13,8 @@ from qnn.devices import DEFAULT_SHOTS
 from qnn.devices.ibm import gates
 from qnn.devices.ibm.results import MEASUREMENTS
 from qnn.errors import TooLargeError
+from qnn.simulator.evolutions import expand_evolutions
+from qnn.simulator.shifts import measure_second_moments
 
 
 def pipeline(name: str, wires: Any, n_qubits: int, mcm_method: str | None) -> qml.CompilePipeline:
@@ -21,6 +23,8 @@ def pipeline(name: str, wires: Any, n_qubits: int, mcm_method: str | None) -> qm
         raise ValueError(f"mcm_method must be 'device' or 'deferred' on IBM; got {mcm_method!r}.")
     steps = qml.CompilePipeline()
     steps.add_transform(_name_wires_and_shots, wires, name)
+    steps.add_transform(measure_second_moments)
+    steps.add_transform(expand_evolutions)
     steps.add_transform(
         preprocess.validate_measurements,
         sample_measurements=lambda mp: isinstance(mp, MEASUREMENTS),

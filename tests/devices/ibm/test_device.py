@@ -3,12 +3,14 @@
 import copy
 import pickle
 
+import networkx as nx
 import numpy as np
 import pennylane as qml
 import pytest
 from pennylane import numpy as pnp
 from qiskit_aer import AerSimulator
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
+from scipy.linalg import expm
 
 import qnn
 from tests.devices.ibm.helpers import SHOTS, TOLERANCE, coin, lopsided, on_both, quiet
@@ -72,6 +74,45 @@ def test_the_variance_of_a_sum_goes_with_other_measurements(jobs, shots):
     for found in np.reshape(circuit(), (-1, 4)):
         np.testing.assert_allclose(found, expected, rtol=0.06)
     assert len(jobs) == 1
+
+
+def test_the_variance_of_a_sum_has_the_right_gradient():
+    @qml.qnode(quiet(), shots=SHOTS)
+    def circuit(angle):
+        qml.RY(angle, 1)
+        return qml.var(qml.Z(0) + 2 * qml.Z(1))
+
+    assert qml.grad(circuit)(pnp.array(1.2)) == pytest.approx(4 * np.sin(2.4), abs=0.1)
+
+
+@pytest.mark.parametrize(
+    "hamiltonian",
+    [
+        qml.qaoa.maxcut(nx.path_graph(3))[0],
+        0.6 * qml.X(0) + 0.8 * qml.Y(0) @ qml.Z(1),
+    ],
+    ids=["cost layer", "terms that do not commute"],
+)
+def test_evolve_runs_and_has_its_gradient(hamiltonian):
+    def circuit(time):
+        qml.RY(1.0, 0), qml.H(1), qml.H(2), qml.evolve(hamiltonian, time), qml.RX(0.9, 1)
+        return qml.expval(qml.X(0) + qml.Z(1))
+
+    def exact(time):
+        with qml.QueuingManager.stop_recording():
+            matrix = expm(-1j * time * qml.matrix(hamiltonian, range(3)))
+        tape = qml.tape.make_qscript(circuit)(time)
+        ops = [
+            qml.QubitUnitary(matrix, range(3)) if op.name == "Evolution" else op
+            for op in tape.operations
+        ]
+        return qml.execute([tape.copy(operations=ops)], qml.device("default.qubit"))[0]
+
+    gradient = qml.grad(qml.QNode(circuit, quiet(), shots=SHOTS))
+    derivative = (exact(0.7001) - exact(0.6999)) / 0.0002
+    assert abs(derivative) > 0.2
+    assert gradient(pnp.array(0.7)) == pytest.approx(derivative, abs=0.05)
+    assert gradient.forward == pytest.approx(exact(0.7), abs=0.04)
 
 
 def test_templates_states_and_matrices_are_decomposed():

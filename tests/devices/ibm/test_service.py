@@ -79,6 +79,16 @@ def test_the_shots_that_twirling_adds_are_priced_and_capped(service, twirling, s
     assert device.shots_left == run
 
 
+def test_conditions_are_twirled_or_refused_before_sending(service):
+    net = qnn.Network([1, 1], tries=2, device=qnn.IBMDevice("ibm:ibm_here", twirling=True))
+    if PINNED_CLIENT:
+        assert net(np.array([1.0, 0.0]), [np.pi / 2]) == pytest.approx([1])
+    else:
+        with pytest.raises(ValueError, match="Turn twirling off"):
+            net(np.array([1.0, 0.0]), [np.pi / 2])
+    assert len(service.requests) == PINNED_CLIENT
+
+
 def test_twirling_with_too_few_shots_is_refused(service):
     twirling = {"num_randomizations": 32, "shots_per_randomization": 32}
     with pytest.raises(ValueError, match=r"2,048 shots.*32 × 32"):
