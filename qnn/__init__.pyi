@@ -9,6 +9,7 @@ from .devices.ibm.device import dry_run as dry_run
 from .errors import NoSurvivorsError as NoSurvivorsError
 from .errors import TooLargeError as TooLargeError
 from .postselection.transform import defer_postselection as defer_postselection
+from .postselection.transform import success_probability as success_probability
 from .qaoa.problem import Problem as Problem
 from .qaoa.solver import QAOA as QAOA
 from .regression.estimator import QAOARegressor as QAOARegressor

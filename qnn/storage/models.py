@@ -18,6 +18,7 @@ HOMES = {
     "Problem": "qnn.qaoa.problem",
     "QAOA": "qnn.qaoa.solver",
     "Result": "qnn.qaoa.results",
+    "Tuning": "qnn.qaoa.results",
     "Evaluation": "qnn.qaoa.results",
     "QAOAClustering": "qnn.clustering.estimator",
     "QAOARegressor": "qnn.regression.estimator",
