@@ -10,7 +10,10 @@ from qnn.cli.training import axis_names, prepared
 from qnn.tables import columns, features, graph_files, graphs
 from qnn.tables.wording import count
 
-_OPTIONS = ("n_clusters", "edges", "objective", "metric", "n_jobs", "max_qubits", "depth")
+_OPTIONS = (
+    *("n_clusters", "size_min", "size_max", "edges", "objective", "metric"),
+    *("n_jobs", "max_qubits", "depth"),
+)
 
 
 def cluster(run: Invocation) -> None:

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -22,6 +23,13 @@ _DATA = (
 )
 _GRAPHS = " With --edges it may also be a GML, GraphML, Matrix Market, DIMACS or Gset file."
 _INTERRUPTED = 130
+# The library's messages name its arguments, which the user of a command knows as options.
+_OPTION_OF = {
+    "n_nonzero_coefs": "--select",
+    "size_min": "--size-min",
+    "size_max": "--size-max",
+    "max_qubits": "--max-qubits",
+}
 
 
 def _fail(message: str, status: int) -> Any:
@@ -55,7 +63,10 @@ class _Group(click.Group):
                 _fail(f"{error.filename}: {error.strerror}.", 1)
             expected = isinstance(error, ValueError | OSError | RuntimeError)
             kind = "" if expected else f"{type(error).__name__}:"
-            _fail(" ".join([kind, str(error), *_notes(error)]), 1)
+            message = re.sub(
+                r"(?<!')\b\w+", lambda word: _OPTION_OF.get(word[0], word[0]), str(error)
+            )
+            _fail(" ".join([kind, message, *_notes(error)]), 1)
 
 
 def _notes(error: BaseException) -> list[str]:
@@ -142,6 +153,8 @@ def classify(**given: Any) -> None:
     type=click.Choice(["distance", "similarity"]),
     help="DATA is an edge list (node, node, weight), and this is what its weights mean.",
 )
+@click.option("--size-min", type=COUNT, help="The fewest rows or nodes in any cluster.")
+@click.option("--size-max", type=COUNT, help="The most rows or nodes in any cluster.")
 @click.option("--objective", type=click.Choice(["auto", "variance", "sum"]))
 @click.option("--metric", metavar="NAME", help="Any scikit-learn distance.")
 @click.option("--standardize/--no-standardize", default=True, show_default=True)
@@ -159,6 +172,7 @@ def cluster(**given: Any) -> None:
 @click.argument("data")
 @click.option("--target", metavar="COLUMN", help="The column to predict.")
 @options.testing("0")
+@click.option("--select", "n_nonzero_coefs", type=COUNT, help="Fit only the best so many columns.")
 @click.option("--encoding", type=click.Choice(["one-hot", "binary"]), help="How weights are held.")
 @click.option("--intercept/--no-intercept", "fit_intercept", default=True, show_default=True)
 @click.option("--alpha", type=float, help="The ridge penalty.")

@@ -26,7 +26,11 @@ Facts = dict[str, Any]  # What --json prints.
 _WRITTEN = ("save", "output", "plot", "checkpoint")
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 # The options that set up an IBM device, and the arguments of IBMDevice that they give.
-_IBM_OPTIONS = {"max_shots": "max_shots", "mitigate_readout": "readout_mitigation"}
+_IBM_OPTIONS = {
+    "max_shots": "max_shots",
+    "max_seconds": "max_seconds",
+    "mitigate_readout": "readout_mitigation",
+}
 
 
 class Invocation:

@@ -56,10 +56,17 @@ common = _together(
     click.option("--plot", type=FILE, help="Write a picture: .png, .svg or .pdf."),
     click.option("--json", is_flag=True, help="Print one JSON object."),
     click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True),
-    click.option("--device", metavar="NAME", help="A PennyLane device, or ibm:NAME."),
+    click.option(
+        "--device", metavar="NAME", help="A PennyLane device, or ibm:NAME, as ibm:fake_fez."
+    ),
     click.option("--shots", type=COUNT, help="Shots for each circuit."),
     click.option("--dry-run", is_flag=True, help="Count what IBM would be sent; send nothing."),
     click.option("--max-shots", type=COUNT, help="The cap on all shots sent to IBM."),
+    click.option(
+        "--max-seconds",
+        type=click.FloatRange(min=0, min_open=True),
+        help="The cap on IBM's processor time; inf lifts it.",
+    ),
     click.option("--mitigate-readout", is_flag=True, help="Correct IBM's readout errors."),
     click.option("--header/--no-header", default=None, help="Whether the first row holds names."),
     click.option("--skip", type=click.IntRange(min=0), default=0, help="Lines above the table."),

@@ -13,7 +13,10 @@ from qnn.tables.numeric import is_number
 from qnn.tables.table import Table
 from qnn.tables.wording import count
 
-_OPTIONS = ("encoding", "fit_intercept", "alpha", "max_iter", "max_qubits", "depth")
+_OPTIONS = (
+    *("n_nonzero_coefs", "encoding", "fit_intercept", "alpha"),
+    *("max_iter", "max_qubits", "depth"),
+)
 
 
 def regress(run: Invocation) -> None:
@@ -47,6 +50,7 @@ def regress(run: Invocation) -> None:
     shown = test if len(test) else train
     run.draw(lambda ax: qnn.plot.regression_fit(y[shown], predicted[shown], name=target, ax=ax))
     coef = dict(zip(pipeline[0].get_feature_names_out(), model.coef_, strict=True))
+    selected = [name for name, kept in zip(coef, model.support_, strict=True) if kept]
     r2 = model.score(X[train], y[train])
     test_r2 = model.score(X[test], y[test]) if len(test) else None
     cv_r2 = r2_score(y[train], cross_predict()) if parts else None
@@ -59,6 +63,7 @@ def regress(run: Invocation) -> None:
         "target": target,
         "features": list(frame),
         "coef": coef,
+        "selected": selected,
         "intercept": model.intercept_,
         "r2": r2,
         "test_r2": test_r2,
@@ -67,9 +72,11 @@ def regress(run: Invocation) -> None:
         **spent,
         **device,
     }
-    terms = [*coef.items(), ("(intercept)", model.intercept_)]
+    terms = [*((name, coef[name]) for name in selected), ("(intercept)", model.intercept_)]
     width = max(len(name) for name, _ in terms)
     lines = [f"{name:{width}}  {value: .6g}" for name, value in terms]
+    if run["n_nonzero_coefs"]:
+        lines.insert(0, f"Selected {len(selected):,} of {count(len(coef), 'column')}:")
     lines += [ran, spent_line, f"R² on the {count(len(train), 'row')} fitted: {r2:.4f}"]
     if test_r2 is not None:
         lines.append(f"R² on {count(len(test), 'held-out row')}: {test_r2:.4f}")

@@ -139,3 +139,11 @@ def test_graph_formats(qnn_, name):
     Path(name).write_text("\n".join(texts[name]))
     assert "--edges distance or --edges similarity" in qnn_.error(f"cluster {name}")
     assert qnn_.json(f"cluster {name} --edges similarity")["labels"] == [0, 0, 0, 1, 1, 1]
+
+
+def test_bounds_on_the_sizes(qnn_):
+    found = qnn_.json("cluster iris -k 3 --size-min 50 --size-max 50 --no-standardize")
+    assert (found["sizes"], found["cost"]) == ([50] * 3, pytest.approx(81.2778, abs=1e-4))
+    nx.write_edgelist(nx.lollipop_graph(6, 2), "g.txt", data=False)
+    assert qnn_.json("cluster g.txt --edges similarity --size-max 4")["sizes"] == [4, 4]
+    assert "Lower --size-min to 50" in qnn_.error("cluster iris -k 3 --size-min 51")

@@ -71,17 +71,28 @@ def test_input_is_never_replaced(qnn_, pets, flag, link):
     "line", ["classify or --epochs 3 --hidden none", "cluster xor", "regress or --rounds 2"]
 )
 def test_dry_run_counts_and_writes_nothing(qnn_, line):
-    plan = qnn_.json(f"{line} --device ibm:fake_manila --shots 50 --dry-run --save m.qnn")
-    assert plan["shots"] == 50 * plan["circuits"] > 0
+    plan = qnn_.json(f"{line} --device ibm:fake_fez --shots 50 --dry-run --save m.qnn")
+    # Circuits that run side by side share their shots.
+    assert 0 < 50 * plan["circuits"] / plan["side_by_side"] <= plan["shots"] < 50 * plan["circuits"]
     assert not list(Path().iterdir())
 
 
 def test_model_moves_to_a_fake_backend_within_a_cap(qnn_):
     qnn_("classify or --hidden none --save m.qnn")
-    line = "predict m.qnn or --device ibm:fake_manila --shots 500"
-    assert qnn_.json(f"{line} --dry-run")["shots"] == 2000
-    assert qnn_.json(f"{line} --mitigate-readout")["predictions"] == [0, 1, 1, 1]
-    assert "1,999" in qnn_.error(f"{line} --max-shots 1999")
+    line = "predict m.qnn or --device ibm:fake_fez --shots 500"
+    plan = qnn_.json(f"{line} --dry-run --max-seconds 0.01")
+    assert (plan["circuits"], plan["shots"], plan["within_cap"]) == (4, 500, False)
+    assert qnn_.json(f"{line} --mitigate-readout --max-seconds inf")["predictions"] == [0, 1, 1, 1]
+    assert "cap of 499" in qnn_.error(f"{line} --max-shots 499")
+    assert "--max-seconds" in qnn_.error(f"{line} --max-seconds 0.01")
+
+
+def test_one_cap_and_one_plan_cover_every_fold(qnn_):
+    line = "classify xor --epochs 1 --hidden none --device ibm:fake_fez --shots 50"
+    alone, folded = (qnn_.json(f"{line} {more} --dry-run")["shots"] for more in ("", "--folds 2"))
+    assert folded == 3 * alone
+    assert "simulation of that machine" in qnn_(f"{line} --folds 2 --max-shots {folded}")
+    assert "cap of" in qnn_.error(f"{line} --folds 2 --max-shots {folded - 1}")
 
 
 def test_a_folder_that_cannot_be_written_is_named_before_training(qnn_, monkeypatch):

@@ -65,3 +65,12 @@ def test_folds_match_leave_one_out_least_squares(qnn_):
     predicted = cross_val_predict(LinearRegression(), table[["x"]], table["y"], cv=9)
     found = qnn_.json("regress a.csv --target y --folds 9")
     assert found["cv_r2"] == pytest.approx(r2_score(table["y"], predicted), abs=1e-5)
+
+
+def test_selected_columns_are_reported_by_name(qnn_, pets):
+    line = "regress pets.csv --target price --select"
+    found = qnn_.json(f"{line} 3")
+    assert found["selected"] == ["length", "mass", "colour=red"]
+    assert found["coef"]["kind=dog"] == 0
+    assert "kind=dog" not in qnn_(f"{line} 3")
+    assert "--select must be at most" in qnn_.error(f"{line} 5")
