@@ -14,7 +14,7 @@ _BITS_PER_WIRE = {"default.qubit": 1, "lightning.qubit": 1, "qnn.simulator": 1, 
 
 def name_of(device: Any) -> str:
     """The name of a device, or the name itself."""
-    # `qml.add_noise` renames the device that it wraps.
+    # A subclass holds the same state, whatever it calls itself.
     if isinstance(device, qml.devices.DefaultMixed):
         return "default.mixed"
     return device if isinstance(device, str) else getattr(device, "name", "")

@@ -132,7 +132,9 @@ class _Shiftable(Conditional):
 
     @property
     def parameter_frequencies(self) -> Any:
-        return self.base.parameter_frequencies
+        # From PennyLane 0.46 most gates lack the attribute, and a function takes its place.
+        own = attrgetter("parameter_frequencies")
+        return getattr(qml.gradients, "parameter_frequencies", own)(self.base)
 
 
 @qml.QueuingManager.stop_recording()
