@@ -5,14 +5,16 @@ of two halves. The mean is then a matrix product, and 2^width numbers an input a
 Arrays have inputs on their last axis, along which the loops are vectorised.
 """
 
-import numba
 import numpy as np
+
+from qnn._compiled import compiled
 
 # Inputs are taken in chunks whose temporary arrays hold about this many numbers.
 CHUNK, FEWEST_INPUTS = 2**17, 64
-# The planes of a layer, each (width, inputs): P(bit | success), P(success), and their slopes.
-ZERO, ONE, SUCCESS, SLOPE, LOG_SUCCESS_SLOPE = range(5)
-kernel = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
+# The planes of a layer, each (width, inputs): P(bit | success), P(success), and the
+# derivatives of P(1 | success) and of log P(success) in the angle.
+ZERO, ONE, SUCCESS, DERIVATIVE, LOG_SUCCESS_DERIVATIVE = range(5)
+kernel = compiled(fastmath={"contract", "reassoc"})
 
 
 class Average:
@@ -76,12 +78,13 @@ def _tree_pullback(
 ) -> None:
     """Fold `d_leaves` up the tree in place, adding each bit's share to `d_theta`."""
     for j in range(end - 1, first - 1, -1):
-        zero, one, slope = layer[ZERO, j, start:], layer[ONE, j, start:], layer[SLOPE, j, start:]
+        zero, one = layer[ZERO, j, start:], layer[ONE, j, start:]
+        derivative = layer[DERIVATIVE, j, start:]
         d_angle, nodes, gap = d_theta[j, start:], 1 << (j - first), 1 << (end - 1 - j)
         for node in range(nodes):
             left, right = d_leaves[2 * node * gap], d_leaves[(2 * node + 1) * gap]
             for i in range(len(left)):
-                d_angle[i] += tree[nodes + node, i] * (right[i] - left[i]) * slope[i]
+                d_angle[i] += tree[nodes + node, i] * (right[i] - left[i]) * derivative[i]
             for i in range(len(left)):
                 left[i] = left[i] * zero[i] + right[i] * one[i]
 

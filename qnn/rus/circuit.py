@@ -11,8 +11,10 @@ import pennylane as qml
 from qnn import _arrays, _checks
 from qnn.errors import TooLargeError
 from qnn.postselection.guard import postselector
-from qnn.rus.closed_form import checked_order
+from qnn.rus.closed_form import checked_order, clipped
 
+# Weights of shape (n_in, n_out) and biases, for each layer.
+Layers = Sequence[tuple[Any, Any]]
 MAX_MEASUREMENTS = 20_000
 
 
@@ -123,6 +125,7 @@ class NetworkCircuit:
     order: int
     tries: Any
     encoding: str
+    clip: bool = False
 
     @property
     def inputs(self) -> list[int]:
@@ -147,19 +150,30 @@ class NetworkCircuit:
         return len(self.inputs) + len(self.neurons) * (flags + 1)
 
     def encode(self, row: Any) -> None:
-        """Set the input qubits. A batch of rows has shape (batch, n)."""
+        """Set the input qubits to a row, to a batch of shape (batch, n), or for None to |+⟩."""
         for wire in self.inputs:
-            if row.ndim > 1 or qml.math.is_abstract(row):
+            if row is None:
+                qml.Hadamard(wire)
+            elif row.ndim > 1 or qml.math.is_abstract(row):
                 qml.RY(np.pi * row[..., wire], wire)
             elif row[wire]:
                 qml.X(wire)
 
-    def apply(self, layers: Sequence[tuple[Any, Any]], row: Any) -> None:
-        """Queue every neuron. Weights, biases and the row may have a leading batch axis."""
+    def fold(self, layers: Layers, row: Any) -> Layers:
+        """The layers as the gates take them. Under "angle" the row goes into the first biases.
+
+        Weights, biases and the row may have a leading batch axis.
+        """
+        if self.encoding == "basis":
+            return layers
+        (weights, biases), *later = layers
+        theta = biases + (row[..., None] * weights).sum(-2)
+        return [(weights[..., :0, :], clipped(theta) if self.clip else theta), *later]
+
+    def apply(self, layers: Layers) -> None:
+        """Queue every neuron of folded layers."""
         controls, outputs = self.inputs, iter(self.neurons)
-        for depth, (weights, biases) in enumerate(layers):
-            if depth == 0 and self.encoding == "angle":
-                biases, weights = biases + (row[..., None] * weights).sum(-2), weights[..., :0, :]
+        for weights, biases in layers:
             wires = [next(outputs) for _ in range(biases.shape[-1])]
             for index, output in enumerate(wires):
                 ancillas = range(output - self.order, output)

@@ -15,7 +15,7 @@ from qnn._training import Callback
 from qnn.devices.executor import executor_for
 from qnn.devices.kinds import portable
 from qnn.rus import training
-from qnn.rus.contraction import Layers
+from qnn.rus.circuit import Layers
 from qnn.rus.network import Network
 
 # Rows predicted at once on the built-in simulator, to bound memory.

@@ -3,11 +3,15 @@
 import math
 from typing import Any
 
+import numpy as np
 import pennylane as qml
 
 from qnn import _arrays, _checks
+from qnn._compiled import compiled
 
 MAX_ORDER = 10
+# The activation rises from 0 at θ = 0, through 1/2 at the threshold, to 1 at the peak.
+THRESHOLD, PEAK = math.pi / 4, math.pi / 2
 
 
 def checked_order(order: Any) -> int:
@@ -21,6 +25,11 @@ def checked_order(order: Any) -> int:
 def floor(values: Any) -> float:
     """What to add before a logarithm: far below rounding, yet its square does not underflow."""
     return 1e-140 if values.dtype.itemsize == 8 else 1e-18
+
+
+def clipped(theta: Any, xp: Any = qml.math) -> Any:
+    """θ held to [0, π/2], where the activation only rises. It is flat at both ends."""
+    return xp.clip(theta, 0.0, PEAK)
 
 
 def log_odds(tangent: Any, order: int, xp: Any = qml.math) -> Any:
@@ -48,6 +57,27 @@ def activation(theta: Any, order: int = 1) -> Any:
     """
     tangent = qml.math.tan(_arrays.floating(theta))
     return _arrays.sigmoid(log_odds(tangent, checked_order(order)))
+
+
+@compiled(fastmath={"contract", "arcp"})
+def activation_and_derivative(tangent: np.ndarray, order: int) -> tuple[np.ndarray, np.ndarray]:
+    """q and dq/dθ from a flat array of tan θ: the inner loop of a wide layer's training."""
+    q, derivative = np.empty_like(tangent), np.empty_like(tangent)
+    for i in range(len(tangent)):
+        # For t, the smaller of tan θ and cot θ, no power overflows.
+        t = 1 / tangent[i] if abs(tangent[i]) > 1 else tangent[i]
+        q[i], derivative[i] = t * t, t * (1 + t * t)
+    # Each order squares t^(2N) in `q`, which `derivative` follows as t^(2N − 1)·(1 + t²).
+    for _ in range(order):
+        for i in range(len(tangent)):
+            derivative[i] *= q[i]
+            q[i] *= q[i]
+    steepness = 2.0 * 2**order
+    for i in range(len(tangent)):
+        likelier = 1 / (1 + q[i])
+        derivative[i] *= steepness * likelier * likelier
+        q[i] = likelier if abs(tangent[i]) > 1 else q[i] * likelier
+    return q, derivative
 
 
 def next_order(q0: Any, q1: Any, inner_success: Any, tries: int) -> tuple[Any, Any, Any]:

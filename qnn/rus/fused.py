@@ -9,24 +9,41 @@ here on) and the others P(success, output = 1), up to one constant.
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pennylane as qml
 
 from qnn import _arrays, _frameworks
-from qnn.rus.averaging import LOG_SUCCESS_SLOPE, ONE, SLOPE, SUCCESS, ZERO, Average, kernel
-from qnn.rus.contraction import Layers
+from qnn.rus.averaging import (
+    DERIVATIVE,
+    LOG_SUCCESS_DERIVATIVE,
+    ONE,
+    SUCCESS,
+    ZERO,
+    Average,
+    kernel,
+)
+from qnn.rus.circuit import Layers
+from qnn.rus.closed_form import clipped
 from qnn.rus.neuron import Neuron
 
-Pullback = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+# From the outputs' cotangent to the flat gradient, followed by the rows' if that is asked for.
+Pullback = Callable[[np.ndarray, bool], np.ndarray]
+# First-layer angles in a chunk of rows, and their least ratio to the later layers' angles.
+CHUNK_ANGLES, LATER_LAYERS_RATIO = 2**15, 8
+# The layers' relative chances of success are kept so that their product is above e to this.
+LEAST_LOG_WEIGHT = -600
 # A product of this many neurons' success is far from underflow.
 SAFE_FACTORS = 16
 
 
-def outputs(neuron: Neuron, split: Callable[[Any], Layers], params: Any, rows: Any) -> Any:
+def outputs(
+    neuron: Neuron, split: Callable[[Any], Layers], params: Any, rows: Any, clip: bool
+) -> Any:
     """The outputs as one operation of the arrays' framework. `split` cuts `params` into layers."""
-    function = _Outputs(neuron, split, len(params), rows.shape)
+    function = _Outputs(partial(evaluate, neuron, clip=clip), split, len(params), rows.shape)
     if not _arrays.is_traced(rows):
         return _frameworks.call(function, params, rows)
     return _frameworks.call(function, qml.math.concatenate([params, rows.reshape(-1)]))
@@ -36,9 +53,13 @@ class _Outputs(_frameworks.Function):
     """A function of the parameters, with the rows either as a constant or appended to them."""
 
     def __init__(
-        self, neuron: Neuron, split: Callable[[Any], Layers], n_params: int, shape: tuple[int, int]
+        self,
+        run: Callable[..., tuple[np.ndarray, Pullback]],
+        split: Callable[[Any], Layers],
+        n_params: int,
+        shape: tuple[int, int],
     ) -> None:
-        self._neuron, self._split, self._n_params, self._rows_shape = neuron, split, n_params, shape
+        self._run, self._split, self._n_params, self._rows_shape = run, split, n_params, shape
         _, last_biases = split(np.empty(n_params))[-1]
         self.shape = (shape[0], len(last_biases))
 
@@ -47,30 +68,47 @@ class _Outputs(_frameworks.Function):
         return self._split(x[: self._n_params]), rows
 
     def value(self, x: np.ndarray, *constants: np.ndarray) -> np.ndarray:
-        return evaluate(self._neuron, *self._arguments(x, constants), gradient=False)[0]
+        return self._run(*self._arguments(x, constants), gradient=False)[0]
 
     def value_and_pullback(
         self, x: np.ndarray, *constants: np.ndarray
     ) -> tuple[np.ndarray, _frameworks.Pullback]:
-        layers, rows = self._arguments(x, constants)
-        values, pull = evaluate(self._neuron, layers, rows, gradient=True)
-
-        def pullback(cotangent: np.ndarray) -> np.ndarray:
-            d_params, d_theta = pull(cotangent)
-            return d_params if constants else np.append(d_params, d_theta.T @ layers[0][0].T)
-
-        return values, pullback
+        values, pull = self._run(*self._arguments(x, constants), gradient=True)
+        return values, lambda cotangent: pull(cotangent, not constants)
 
 
 def evaluate(
-    neuron: Neuron, parameters: Layers, x: np.ndarray, gradient: bool
+    neuron: Neuron, parameters: Layers, x: np.ndarray, gradient: bool, clip: bool
 ) -> tuple[np.ndarray, Pullback]:
-    """Outputs (rows, n_out), and the map from their cotangent to the flat gradient and to dθ.
+    """Outputs of shape (rows, n_out), and their pullback."""
+    # Each chunk of rows repeats the later layers, which must stay a small part of its work.
+    later_angles = sum(len(bias) << len(weights) for weights, bias in parameters[1:])
+    size = max(CHUNK_ANGLES, LATER_LAYERS_RATIO * later_angles) // len(parameters[0][1]) + 1
+    if len(x) < 2 * size or not neuron.by_formula:
+        return _evaluate(neuron, parameters, x, gradient, clip)
+    # A formula is evaluated again sooner than its results are kept in fresh memory.
+    chunks = [slice(start, start + size) for start in range(0, len(x), size)]
+    n_params = sum(weights.size + bias.size for weights, bias in parameters)
 
-    dθ, of shape (width, rows), is the cotangent of the first layer's angles.
-    """
+    def pullback(cotangent: np.ndarray, in_rows: bool) -> np.ndarray:
+        d_params, d_rows = np.zeros(n_params), []
+        for chunk in chunks:
+            _, pull = _evaluate(neuron, parameters, x[chunk], True, clip)
+            both = pull(cotangent[chunk], in_rows)
+            d_params += both[:n_params]
+            d_rows.append(both[n_params:])
+        return np.concatenate([d_params, *d_rows])
+
+    values = [_evaluate(neuron, parameters, x[chunk], False, clip)[0] for chunk in chunks]
+    return np.concatenate(values), pullback
+
+
+def _evaluate(
+    neuron: Neuron, parameters: Layers, x: np.ndarray, gradient: bool, clip: bool
+) -> tuple[np.ndarray, Pullback]:
     (weights, bias), *later = parameters
-    thetas = [np.dot(weights.T, x.T) + bias[:, None], *(_bit_angles(*each) for each in later)]
+    first = np.dot(weights.T, x.T) + bias[:, None]
+    thetas = [clipped(first, np) if clip else first, *(_bit_angles(*each) for each in later)]
     table = neuron.measure(np.concatenate(thetas, axis=None), gradient)
     layers, start = [], 0
     for theta in thetas:
@@ -81,25 +119,29 @@ def evaluate(
     values[0], values[1:] = 1, layers[-1][ONE]
     stages = []
     for depth in range(len(layers) - 1, 0, -1):
-        weight = _weigh(layers[depth], values, math.exp(-600 / len(layers)))
+        weight = _weigh(layers[depth], values, math.exp(LEAST_LOG_WEIGHT / len(layers)))
         average = Average(layers[depth - 1], values)
         stages.append((layers[depth], weight, values, average))
         values = average.mean
     # The first layer's success is the same for every hidden state, and cancels.
     outputs = np.minimum(values[1:] / values[0], 1)
 
-    def pullback(cotangent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def pullback(cotangent: np.ndarray, in_rows: bool) -> np.ndarray:
         d_values = _ratio_pullback(values, np.array(cotangent, dtype=float, order="C"))
         d_thetas = [np.zeros(thetas[0].shape)]
         for layer, weight, weighted, average in reversed(stages):
             d_values = average.pullback(d_values, d_thetas[-1])
             d_thetas.append(_weigh_pullback(layer, weight, weighted, d_values))
-        d_thetas[-1] += d_values[1:] * layers[-1][SLOPE]
+        d_thetas[-1] += d_values[1:] * layers[-1][DERIVATIVE]
         d_first, *d_later = d_thetas
+        if clip:
+            d_first[first != thetas[0]] = 0
         pieces = [np.dot(x.T, d_first.T), np.add.reduce(d_first, axis=1)]
         for d_theta, (later_weights, _) in zip(d_later, later, strict=True):
             pieces.append(_bit_angles_pullback(d_theta, len(later_weights)))
-        return np.concatenate(pieces, axis=None), d_first
+        if in_rows:
+            pieces.append(d_first.T @ weights.T)
+        return np.concatenate(pieces, axis=None)
 
     return outputs.T, pullback
 
@@ -135,7 +177,7 @@ def _bit_angles_pullback(d_theta: np.ndarray, bits: int) -> np.ndarray:
 
 @kernel
 def _conditioned(table: np.ndarray, start: int, width: int, inputs: int) -> np.ndarray:
-    """A layer's planes, from its stretch of the measured pairs and of their slopes, if any."""
+    """A layer's planes, from its stretch of the measured pairs and of their derivatives, if any."""
     planes = np.empty((1 + 2 * len(table), width * inputs))
     zeros, ones = table[0, 0, start:], table[0, 1, start:]
     for i in range(width * inputs):
@@ -146,9 +188,11 @@ def _conditioned(table: np.ndarray, start: int, width: int, inputs: int) -> np.n
         d_zeros, d_ones = table[1, 0, start:], table[1, 1, start:]
         for i in range(width * inputs):
             scale = 1 / planes[SUCCESS, i]
-            planes[LOG_SUCCESS_SLOPE, i] = (d_zeros[i] + d_ones[i]) * scale
-            # In this form the slope of P(1) keeps its precision near 0 and near 1.
-            planes[SLOPE, i] = (d_ones[i] * planes[ZERO, i] - d_zeros[i] * planes[ONE, i]) * scale
+            planes[LOG_SUCCESS_DERIVATIVE, i] = (d_zeros[i] + d_ones[i]) * scale
+            # In this form the derivative of P(1) keeps its precision near 0 and near 1.
+            planes[DERIVATIVE, i] = (
+                d_ones[i] * planes[ZERO, i] - d_zeros[i] * planes[ONE, i]
+            ) * scale
     return planes.reshape((len(planes), width, inputs))
 
 
@@ -187,7 +231,7 @@ def _weigh_pullback(
             d_values[row, i] *= weight[i]
     for j in range(width):
         for i in range(inputs):
-            d_theta[j, i] = d_log_weight[i] * layer[LOG_SUCCESS_SLOPE, j, i]
+            d_theta[j, i] = d_log_weight[i] * layer[LOG_SUCCESS_DERIVATIVE, j, i]
     return d_theta
 
 

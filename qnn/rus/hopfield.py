@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from qnn import _checks
-from qnn.rus.neuron import Neuron
+from qnn.rus.closed_form import THRESHOLD
+from qnn.rus.neuron import Neuron, NeuronModel
 
 
-class Hopfield:
+class Hopfield(NeuronModel):
     """A Hopfield network with Hebbian weights, updated by RUS neurons.
 
     With spins s = ±1 and W = Σ ξξᵀ over the patterns (zero diagonal), neuron i takes the angle
@@ -22,7 +23,11 @@ class Hopfield:
 
     Args:
         patterns: Shape (patterns, *shape), all 0 and 1 or all −1 and 1.
-        order: See `Network`, as for `tries`, `device`, `shots` and `seed`.
+        order: The steepness of the activation.
+        tries: Runs of each block before the shot is dropped.
+        device: Where the neurons run, as for `Network`.
+        shots: Shots a circuit.
+        seed: Seeds the shots.
 
     Attributes:
         weights: The Hebbian matrix.
@@ -52,11 +57,14 @@ class Hopfield:
         self.weights = spins.T @ spins
         np.fill_diagonal(self.weights, 0)
         self.neuron = Neuron(order, tries, device, shots, "best", seed)
-        self._arguments = {"order": order, "tries": tries, "shots": shots, "seed": seed}
-
-    def get_params(self) -> dict[str, Any]:
-        """The constructor's arguments."""
-        return {"patterns": self.patterns, "device": self.neuron.executor.device, **self._arguments}
+        self._arguments = {
+            "patterns": self.patterns,
+            "order": order,
+            "tries": tries,
+            "device": device,
+            "shots": shots,
+            "seed": seed,
+        }
 
     def recall(self, probe: Any, max_sweeps: int = 20) -> np.ndarray:
         """Update the neurons one at a time, in turn, until none changes.
@@ -78,7 +86,7 @@ class Hopfield:
         # Until a neuron flips nothing changes, so one job serves every turn up to the next flip.
         while len(active):
             fields = spins[active] @ self.weights
-            theta = np.pi / 4 * (1 + fields / largest)
+            theta = THRESHOLD * (1 + fields / largest)
             zero, one = self.neuron.measure(theta.ravel(), gradient=False)[0]
             flips = ((one - zero).reshape(theta.shape) * spins[active] < 0) & (fields != 0)
             waits = np.where(flips, (np.arange(size) - turns[active, None]) % size, last_turn)

@@ -1,6 +1,9 @@
 """Run postselected circuits on a device, and read what the successful shots show."""
 
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +16,7 @@ from qnn.devices.kinds import bits_per_wire
 from qnn.errors import TooLargeError
 from qnn.postselection.deferral import Deferral
 from qnn.postselection.transform import probabilities_of
+from qnn.simulator import memory
 from qnn.simulator.repairs import MIXES_ROWS_FROM
 
 MAX_SIMULATED_WIRES = 26
@@ -20,7 +24,10 @@ MAX_SIMULATED_WIRES = 26
 BATCH_AMPLITUDES = 2**20
 # Past this, a simulator samples retries shot by shot sooner than it holds a wire for each.
 MAX_DEFERRED_WIRES = 18
+# Past this, shots are asked for as counts and not as a table of every outcome.
 MAX_DENSE_WIRES = 12
+# With their temporary copies.
+BYTES_PER_OUTCOME, BYTES_PER_SAMPLED_BIT = 64, 24
 # Given by name, these are asked for probabilities and the shots are drawn from those: the same
 # distribution as their own sampling, at a cost that does not grow with the shots.
 EXACT_SIMULATORS = ("default.qubit", "default.mixed", "lightning.qubit")
@@ -71,47 +78,104 @@ def deferred(gates: Callable[[], None], read: Sequence[int], dynamic: bool) -> Q
     return QuantumScript(deferral.operations, [qml.probs(wires=[*deferral.flags, *read])])
 
 
-def joint(
-    executor: Executor,
-    gates: Callable[[slice], None],
-    n_circuits: int,
-    read: Sequence[int],
-    wires: Callable[[bool], int],
-    shots: int | None,
-    backprop: bool = False,
-) -> Any:
-    """P(success, bits on `read`) of each circuit, of shape (circuits, 2^len(read)), in one job.
+class PostselectedCircuits(ABC):
+    """The circuit half of a `Task`: circuits of one shape, each read for P(success, bits).
 
-    `gates(part)` queues the circuits in `part`, broadcast. `wires(dynamic)` is their width.
+    A subclass says what the gates are, and adds `simulate` and `read`.
+
+    Attributes:
+        shape: Shifts, and rows. The circuits are all the rows of one shift, then of the next.
     """
-    dynamic, n_wires = checked_width(executor, shots, wires)
-    mixed = bits_per_wire(executor.device) == 2
-    drawn_here = not dynamic and executor.device in EXACT_SIMULATORS
-    device_shots = None if drawn_here else shots
-    # PennyLane does not broadcast shot-by-shot simulation.
-    alone = dynamic or (backprop and n_wires >= MIXES_ROWS_FROM)
-    step = 1 if alone else max(1, BATCH_AMPLITUDES >> n_wires * (2 if mixed else 1))
-    step = n_circuits if executor.hardware else step
-    counted = device_shots is not None and n_wires > MAX_DENSE_WIRES
-    tapes = []
-    for start in range(0, n_circuits, step):
-        part = slice(start, start + step)
-        tape = deferred(lambda part=part: gates(part), read, dynamic)  # type: ignore[misc]
-        measured = tape.measurements[0].wires
-        measurement, probabilities = probabilities_of(measured, mixed and backprop)
-        measurement = qml.counts(wires=measured) if counted else measurement
-        tapes.append(tape.copy(measurements=[measurement], shots=device_shots))
-    results = executor.run_circuits(tapes, diff_method="backprop" if backprop else None)
-    if counted:
-        tallies = (counts for result in results for counts in np.ravel(result))
-        return np.array([_successes(counts, len(read)) for counts in tallies])
-    # The flags come first, so success is the first block.
-    blocks = [
-        result.reshape(-1, result.shape[-1])[:, : 2 ** len(read)]
-        for result in map(probabilities, results)
-    ]
-    found = qml.math.concatenate(blocks)
-    return draw(found, shots, executor.rng) if drawn_here and shots else found
+
+    shape: tuple[int, int]
+
+    def __init__(
+        self, executor: Executor, shots: int | None, backprop: bool, read_wires: Sequence[int]
+    ) -> None:
+        self.executor, self.shots = executor, shots
+        self.backprop, self.read_wires = backprop, read_wires
+
+    @abstractmethod
+    def wires(self, dynamic: bool) -> int:
+        """The circuit's width, with real retries or with a wire for each try."""
+
+    @abstractmethod
+    def gates(self, part: int | slice) -> None:
+        """Queue one circuit, or a broadcast slice of them."""
+
+    @property
+    def n_wires(self) -> int:
+        return self.wires(self._dynamic)
+
+    @property
+    def simulation_bytes(self) -> int:
+        return math.prod(self.shape) * BYTES_PER_OUTCOME << len(self.read_wires)
+
+    def circuits(self) -> list[QuantumScript]:
+        dynamic, n_wires = checked_width(self.executor, self.shots, self.wires)
+        memory.require_bytes(self.simulation_bytes, "Reading these circuits", "Pass fewer rows.")
+        shots = None if self._drawn_here else self.shots
+        tapes = []
+        for part in self.tape_contents():
+            tape = deferred(partial(self.gates, part), self.read_wires, dynamic)
+            wires = tape.measurements[0].wires
+            measurement = qml.counts(wires=wires) if self._counted else self._readout(wires)[0]
+            tapes.append(tape.copy(measurements=[measurement], shots=shots))
+        if shots:
+            require_room_for_shots(self.executor, shots, n_wires)
+        return tapes
+
+    def frequencies(self, results: Sequence[Any], rng: np.random.Generator) -> Any:
+        """P(success, bits read) from the device's results, of shape (circuits, 2^bits)."""
+        n_read = len(self.read_wires)
+        if self._counted:
+            tallies = (counts for result in results for counts in np.ravel(result))
+            return np.array([_successes(counts, n_read) for counts in tallies])
+        probabilities = self._readout(qml.wires.Wires(self.read_wires))[1]
+        # The flags come first, so success is the first block.
+        blocks = [
+            result.reshape(-1, result.shape[-1])[:, : 2**n_read]
+            for result in map(probabilities, results)
+        ]
+        found = qml.math.concatenate(blocks)
+        return draw(found, self.shots, rng) if self._drawn_here and self.shots else found
+
+    def tape_contents(self) -> Sequence[int | slice]:
+        """Which circuits go in each tape."""
+        n_circuits = math.prod(self.shape)
+        if self.executor.hardware:
+            # A tape for each shift keeps all the shifts of a row on the same qubits.
+            size = self.shape[1]
+        elif self._dynamic or (self.backprop and self.n_wires >= MIXES_ROWS_FROM):
+            # PennyLane does not broadcast shot-by-shot simulation.
+            size = 1
+        else:
+            size = BATCH_AMPLITUDES >> self.n_wires * (bits_per_wire(self.executor.device) or 1)
+        if n_circuits <= 1 or (size <= 1 and not self.executor.hardware):
+            return range(n_circuits)
+        return [slice(start, start + size) for start in range(0, n_circuits, size)]
+
+    def _readout(self, wires: Any) -> tuple[Any, Callable[[Any], Any]]:
+        return probabilities_of(wires, self.backprop and bits_per_wire(self.executor.device) == 2)
+
+    @property
+    def _dynamic(self) -> bool:
+        return runs_retries(self.executor, self.shots, self.wires)
+
+    @property
+    def _drawn_here(self) -> bool:
+        return not self._dynamic and self.executor.device in EXACT_SIMULATORS
+
+    @property
+    def _counted(self) -> bool:
+        return self.shots is not None and not self._drawn_here and self.n_wires > MAX_DENSE_WIRES
+
+
+def require_room_for_shots(executor: Executor, shots: int, n_wires: int) -> None:
+    """Refuse more shots than a simulator, which holds every one, has memory for."""
+    if not executor.hardware:
+        n_bytes = shots * n_wires * BYTES_PER_SAMPLED_BIT
+        memory.require_bytes(n_bytes, f"Holding {shots:,} shots", "Use fewer shots.")
 
 
 def _successes(counts: dict[str, int], n_read: int) -> np.ndarray:

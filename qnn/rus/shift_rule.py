@@ -3,18 +3,24 @@
 import math
 from functools import cache
 
-import numba
 import numpy as np
+import pennylane as qml
+from scipy.linalg import block_diag
 
+from qnn._compiled import compiled, inlined
 from qnn.rus import closed_form
 
 # Near θ = π/4 the sum cancels to 2^(1 − 2^order); at order 5 its error reaches 1e-6.
 MAX_SHIFT_ORDER = 4
 MAX_FREQUENCIES = 4096
-# Below this a probability's slope drowns in the rounding of the shifted sum.
+# Below this a probability's derivative drowns in the rounding of the shifted sum.
 RARE = 1e-6
+# Angles taken at a time, so that their work arrays stay in the fastest cache.
+BLOCK = 512
+# Keeps 1 / sin 2θ finite where θ is a multiple of π/2.
+LEAST_SQUARED_SINE = 1e-24
 
-_next_order = numba.njit(inline="always", error_model="numpy")(closed_form.next_order)
+_next_order = inlined(closed_form.next_order)
 
 
 def frequencies(order: int, tries: float) -> int:
@@ -30,15 +36,12 @@ def rule(n_frequencies: int) -> tuple[np.ndarray, np.ndarray]:
     """
     if not n_frequencies:
         return np.zeros(1), np.ones((1, 1))
-    m = np.arange(2 * n_frequencies)
-    shifts = (2 * m + 1) * np.pi / (4 * n_frequencies)
-    weights = np.zeros((2, 1 + len(m)))
-    weights[0, 0] = 1
-    weights[1, 1:] = (-1.0) ** m / (2 * n_frequencies * np.sin(shifts) ** 2)
-    return np.append(0.0, shifts), weights
+    in_theta = tuple(range(2, 2 * n_frequencies + 1, 2))
+    coefficients, shifts = qml.gradients.generate_shift_rule(in_theta).T
+    return np.append(0.0, shifts), block_diag(1.0, coefficients)
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "arcp"})
+@compiled(fastmath={"contract", "arcp"})
 def weighted_pairs(
     tangent: np.ndarray, shifts: np.ndarray, weights: np.ndarray, order: int, tries: int
 ) -> np.ndarray:
@@ -46,12 +49,11 @@ def weighted_pairs(
 
     It takes tan θ, which NumPy computes several times faster than a sine and a cosine.
     """
-    block = 512
     sums = np.zeros((len(weights), 2, len(tangent)))
-    work = np.empty((5, block))
+    work = np.empty((5, BLOCK))
     cos, sin, q0, q1, success = work[0], work[1], work[2], work[3], work[4]
-    for start in range(0, len(tangent), block):
-        some = tangent[start : start + block]
+    for start in range(0, len(tangent), BLOCK):
+        some = tangent[start : start + BLOCK]
         size = len(some)
         for i in range(size):
             cos[i] = 1 / math.sqrt(1 + some[i] * some[i])
@@ -82,17 +84,20 @@ def weighted_pairs(
     return sums
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
-def mend_rare_slopes(table: np.ndarray, tangent: np.ndarray, order: int) -> None:
-    """Take a rare output's slope from the common one's, in place, by f₁/f₀ = tan^2N θ.
+@compiled
+def mend_rare_derivatives(table: np.ndarray, tangent: np.ndarray, order: int) -> None:
+    """Take a rare output's derivative from the common one's, in place, by f₁/f₀ = tan^2N θ.
 
     Postselection on later neurons can make a rare hidden bit decisive, and would magnify the
-    rounding in its slope without bound.
+    rounding in its derivative without bound.
     """
     for i in range(len(tangent)):
         if min(table[0, 0, i], table[0, 1, i]) < RARE:
             rare = int(table[0, 1, i] < table[0, 0, i])
             sine = 2 * tangent[i] / (1 + tangent[i] * tangent[i])
-            odds_rate = (4 << order) * (2 * rare - 1) * sine / (sine * sine + 1e-24)
+            # The derivative of log(f₁/f₀) is 4N / sin 2θ.
+            odds_rate = 4 * 2**order * sine / (sine * sine + LEAST_SQUARED_SINE)
+            if not rare:
+                odds_rate = -odds_rate
             common_rate = table[1, 1 - rare, i] / table[0, 1 - rare, i]
             table[1, rare, i] = table[0, rare, i] * (common_rate + odds_rate)

@@ -37,7 +37,7 @@ def qnode(gates: Callable[[Any, Any], None], circuit: NetworkCircuit, neuron: Ne
     device = executor.open(min(circuit.n_wires(dynamic), readout.wire_limit(executor)))
     labels = wire_labels(device)
 
-    def network(params: Any, row: Any) -> Any:
+    def network(params: Any, row: Any = None) -> Any:
         (qml.map_wires(gates, labels) if labels else gates)(params, row)
         return qml.probs(wires=[labels.get(wire, wire) for wire in circuit.outputs])
 
@@ -51,7 +51,8 @@ def qnode(gates: Callable[[Any, Any], None], circuit: NetworkCircuit, neuron: Ne
 
 def counts(gates: Callable[[], None], circuit: NetworkCircuit, neuron: Neuron) -> dict[str, int]:
     shots = neuron.shots or DEFAULT_SHOTS
-    dynamic, _ = readout.checked_width(neuron.executor, shots, circuit.n_wires)
+    dynamic, n_wires = readout.checked_width(neuron.executor, shots, circuit.n_wires)
+    readout.require_room_for_shots(neuron.executor, shots, n_wires)
     tape = readout.deferred(gates, circuit.neurons, dynamic)
     tape = tape.copy(measurements=[qml.counts(wires=tape.measurements[0].wires)], shots=shots)
     [found] = neuron.executor.run_circuits([tape])

@@ -326,11 +326,13 @@ def test_memory_is_refused_at_once(sizes, options):
         value_and_gradients(qnn.Network(sizes, **options), *random_case(sizes, rows=8))
 
 
-def test_settings_are_read_but_not_set():
-    net = qnn.Network([2, 1], order=2)
+def test_assigning_a_setting_applies_it_or_changes_nothing():
+    net = qnn.Network([4, 1])
+    net.order = 2
     assert (net.order, net.device) == (2, None)
-    with pytest.raises(AttributeError, match="replace"):
-        net.shots = 10
+    with pytest.raises(ValueError, match="shots must be"):
+        net.shots = 0
+    assert net(net.pack(LAYERS), ROW)[0] == pytest.approx(KNOWN[2][0])
 
 
 def test_nested_lists_of_traced_values_and_a_qnode_with_shots():

@@ -1,0 +1,54 @@
+"""A network whose layers are measured one by one, and pass on their probabilities."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from qnn.rus.circuit import Layers
+from qnn.rus.closed_form import clipped
+from qnn.rus.neuron import Neuron
+
+# For each hidden layer, which neurons each row keeps, and by how much the rest are then scaled up.
+Dropout = tuple[Sequence[np.ndarray], float]
+
+
+def outputs(neuron: Neuron, layers: Layers, x: Any, clip: bool) -> Any:
+    """The last layer's probabilities, differentiable in any framework. A layer is one job."""
+    for weights, bias in layers:
+        theta = x @ weights + bias
+        x = neuron.activation(clipped(theta) if clip else theta)
+    return x
+
+
+def evaluate(
+    neuron: Neuron, layers: Layers, x: np.ndarray, clip: bool, dropout: Dropout | None
+) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
+    """`outputs` in NumPy with no tape, and the map from their cotangent to the flat gradient."""
+    masks, gain = dropout or ((), 1.0)
+    stages = []
+    for depth, (weights, bias) in enumerate(layers):
+        scale = gain if depth else 1.0
+        theta = x @ (scale * weights if depth else weights)
+        theta += bias
+        if clip:
+            theta = clipped(theta, np)
+        if depth < len(masks):
+            # At θ = 0 a neuron gives 0, and has no derivative.
+            theta *= masks[depth]
+        q, derivative = neuron.activation_and_derivative(theta)
+        stages.append((x, weights, scale, derivative))
+        x = q
+
+    def pullback(cotangent: np.ndarray) -> np.ndarray:
+        pieces: list[np.ndarray] = []
+        for depth, (inputs, weights, scale, derivative) in reversed(list(enumerate(stages))):
+            d_theta = cotangent * derivative
+            d_bias = np.ones(len(d_theta)) @ d_theta
+            if depth:
+                d_theta *= scale
+                cotangent = np.dot(d_theta, weights.T)
+            pieces = [inputs.T @ d_theta, d_bias, *pieces]
+        return np.concatenate(pieces, axis=None)
+
+    return x, pullback
