@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain
 
 import numpy as np
@@ -92,14 +92,17 @@ class Encoding:
     def unravel(self, indices: np.ndarray) -> np.ndarray:
         """The levels of the valid states with these numbers; the last block runs fastest."""
         if not self.choose:
-            strides = self.n_states // self._n_levels.cumprod()
-            return indices[..., None] // strides % self._n_levels
+            return indices[..., None] // self._strides % self._n_levels
         columns = engine.to_bits(self.blocks, indices)
         if self.in_order and not self.groups:
             return columns.astype(np.int64)
         bits = np.empty((*indices.shape, self.n_qubits + 1), dtype=columns.dtype)
         bits[..., self.wires] = columns
         return self.levels(bits)
+
+    @cached_property
+    def _strides(self) -> np.ndarray:
+        return self.n_states // self._n_levels.cumprod()
 
     def uniform(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """The levels of `count` valid states, drawn uniformly, however many there are."""

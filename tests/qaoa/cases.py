@@ -3,6 +3,7 @@
 import itertools
 from typing import NamedTuple
 
+import networkx as nx
 import numpy as np
 
 import qnn
@@ -63,3 +64,14 @@ def labs(n_spins):
         for i, j in itertools.product(range(n_spins - k), repeat=2)
     }
     return qnn.Problem.from_terms(terms, spin=True)
+
+
+def tutte_12_cage():
+    """The 3-regular graph of 126 nodes whose shortest cycle has 12 edges."""
+    shifts = [17, 27, -13, -59, -35, 35, -11, 13, -53, 53, -27, 21, 57, 11, -21, -57, 59, -17]
+    return nx.LCF_graph(126, shifts, 7)
+
+
+def max_cut(graph):
+    """Minus the weight of the cut, on one bit a node."""
+    return qnn.Problem.from_qubo(-nx.laplacian_matrix(graph))
