@@ -17,6 +17,12 @@ Optimiser = Callable[[np.ndarray, Report], tuple[float, np.ndarray]]
 _ADAM = Adam(momentum=0.7, variance_momentum=0.95, shared_variance=True)
 # In radians: a small part of the ramp's basin.
 _FIRST_STEP = 0.08
+# β at the start of the default ramp, times the width of the mixer's spectrum. Tuned angles of
+# random problems lie near it. A ring's spectrum is never wider than 4.
+_BETA_TIMES_WIDTH, _RING_WIDTH = 1.6, 4
+_MOST_STRETCH, _JITTER, _LEAST_REACH = 4, 0.2, 0.1
+# L-BFGS remembers this many steps, which is every direction of the default depth.
+_HISTORY = 30
 
 
 def ramp(depth: int, gamma: float = 1.0, beta: float = 0.8) -> np.ndarray:
@@ -30,9 +36,10 @@ def ramp(depth: int, gamma: float = 1.0, beta: float = 0.8) -> np.ndarray:
 
 def default_ramp(problem: Problem, mixer: str, depth: int) -> np.ndarray:
     """A ramp with β in inverse proportion to the width of the mixer's spectrum."""
-    width = max((len(group) for group, _ in problem.encoding.constraints), default=2)
-    width = max(width, 2)
-    return ramp(depth, 1.0, 1.6 / (min(width, 4) if mixer == "ring" else width))
+    width = max([2, *(len(group) for group, _ in problem.encoding.constraints)])
+    if mixer == "ring":
+        width = min(width, _RING_WIDTH)
+    return ramp(depth, 1.0, _BETA_TIMES_WIDTH / width)
 
 
 def interpolate(angles: np.ndarray, depth: int) -> np.ndarray:
@@ -44,6 +51,22 @@ def interpolate(angles: np.ndarray, depth: int) -> np.ndarray:
 def growth(depth: int) -> list[int]:
     """The depths to pass through, each about twice the last."""
     return [depth] if depth <= 2 else [*growth((depth + 1) // 2), depth]
+
+
+def near(start: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Schedules like `start`, with γ and β each stretched or shrunk, and jittered."""
+    stretches = _MOST_STRETCH ** rng.uniform(-1, 1, (count, 1, 2))
+    return stretches * start * rng.normal(1, _JITTER, (count, *start.shape))
+
+
+def anywhere(depth: int, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Schedules from −π to π, which is β's whole period, and γ's for a small integer cost.
+
+    Other costs have no period, and their good γ are small, so each draw has its own reach in γ.
+    """
+    schedules = rng.uniform(-np.pi, np.pi, (count, depth, 2))
+    schedules[..., 0] *= rng.uniform(_LEAST_REACH, 1, (count, 1))
+    return schedules
 
 
 def descend(
@@ -82,7 +105,7 @@ def lbfgs(
         if report(float(intermediate_result.fun), unit * intermediate_result.x.reshape(-1, 2)):
             raise StopIteration
 
-    options = {"maxiter": max_steps, "ftol": tol, "maxcor": 30}
+    options = {"maxiter": max_steps, "ftol": tol, "maxcor": _HISTORY}
     found = minimize(
         flat, start.ravel() / unit, jac=True, method="L-BFGS-B", callback=finished, options=options
     )
@@ -104,11 +127,11 @@ def adam(
 
 
 def spsa(
-    values: Callable[[Sequence[np.ndarray]], np.ndarray],
+    values: Callable[[np.ndarray], np.ndarray],
     rng: np.random.Generator,
     angles: np.ndarray,
 ) -> tuple[float, np.ndarray]:
     """A value, and an estimate of its gradient along one random direction: three circuits."""
-    size, signs = 0.08, rng.choice([-1.0, 1.0], angles.shape)
-    centre, above, below = values([angles, angles + size * signs, angles - size * signs])
-    return centre, (above - below) / (2 * size) * signs
+    size, signs = _FIRST_STEP, rng.choice([-1.0, 1.0], angles.shape)
+    centre, above, below = values(np.array([angles, angles + size * signs, angles - size * signs]))
+    return float(centre), (above - below) / (2 * size) * signs

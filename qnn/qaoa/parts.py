@@ -3,12 +3,14 @@
 Good scaled angles depend little on a problem's size, so those of its parts carry over.
 """
 
+import math
 from collections import defaultdict
 
 import numpy as np
 from scipy import sparse
 
-from qnn.qaoa.polynomial import Substitution
+from qnn.qaoa.moments import moments
+from qnn.qaoa.polynomial import Polynomial, Substitution
 from qnn.qaoa.problem import Problem
 
 N_PARTS = 4
@@ -20,7 +22,9 @@ _MOST_WIRES_A_GROUP = 24
 def parts(problem: Problem, rng: np.random.Generator) -> list[Problem]:
     """Closely coupled sets of wires, grown from random ones. Every other bit is averaged out."""
     links = problem.polynomial.links()
-    return [_averaged_outside(problem, _grown(problem, links, rng)) for _ in range(N_PARTS)]
+    found = [_averaged_outside(problem, _grown(problem, links, rng)) for _ in range(N_PARTS)]
+    field_share = _mean_field(problem)[1]
+    return [_with_weaker_fields(part, field_share) for part in found]
 
 
 def _grown(
@@ -59,3 +63,19 @@ def _averaged_outside(problem: Problem, members: dict[int, tuple[int, ...]]) -> 
     means = np.where(inside, 0.0, problem.encoding.shares)
     cost = problem.polynomial.substituted(Substitution(sources, inside * 1.0, means, len(place)))
     return Problem.from_polynomial(cost, encoding.groups, encoding.choose)
+
+
+def _mean_field(problem: Problem) -> tuple[Polynomial, float]:
+    """The linear part of the cost, and its share of the variance."""
+    fields, deviation = problem.polynomial.mean_field(problem.encoding.shares), problem.moments[1]
+    return fields, (moments(fields, problem.encoding)[1] / deviation) ** 2 if deviation else 0.0
+
+
+def _with_weaker_fields(part: Problem, field_share: float) -> Problem:
+    """A part keeps its wires' whole fields and few of their couplings; this restores the balance."""
+    fields, share = _mean_field(part)
+    if not field_share < share < 1:
+        return part
+    kept = math.sqrt(field_share * (1 - share) / (share * (1 - field_share)))
+    cost = part.polynomial.with_matrix(part.polynomial.matrix - (1 - kept) * fields.matrix, 0.0)
+    return Problem.from_polynomial(cost, part.encoding.groups, part.encoding.choose)

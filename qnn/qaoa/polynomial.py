@@ -1,5 +1,6 @@
 """The cost object: a real polynomial in bits, dense or sparse, of any degree."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -162,6 +163,15 @@ class Polynomial:
         incidence, weights = self._higher_arrays
         higher = (2 if self.spin else 1) * (abs(weights) @ incidence)
         return float((abs(fields + pull) + size + higher).max())
+
+    def mean_field(self, shares: np.ndarray) -> "Polynomial":
+        """The linear cost that each bit feels while the others, set this often, are averaged."""
+        fields = self.matrix.diagonal() + 2 * (self.couplings() @ shares)
+        means, rate = ((1 - 2 * shares).tolist(), -2) if self.spin else (shares.tolist(), 1)
+        for wires, weight in self.higher.items():
+            for wire in wires:
+                fields[wire] += rate * weight * math.prod(means[i] for i in wires if i != wire)
+        return Polynomial(sparse.diags_array(fields, format="csr"))
 
     def with_matrix(self, matrix: Any, offset: float) -> "Polynomial":
         """The same higher terms with another quadratic part."""

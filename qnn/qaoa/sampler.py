@@ -17,7 +17,7 @@ from qnn.qaoa.objectives import Objective
 from qnn.qaoa.problem import Problem
 from qnn.qaoa.tapes import n_wires
 from qnn.qaoa.tasks import Draw, Instance, is_noisy, require_room, require_survivors
-from qnn.qaoa.tuning import DEFAULT_TOL, Tuner
+from qnn.qaoa.tuning import DEFAULT_TOL, Start, Tuner
 
 
 class Budget(NamedTuple):
@@ -137,7 +137,7 @@ class Sampler:
         tuner = Tuner.on_simulator(
             instance, objective, len(start), max_steps, DEFAULT_TOL, self.rng
         )
-        return tuner.descend(start, depths, None)[1]
+        return tuner.descend(Start(start, depths))[1]
 
     def map(
         self, function: Callable[["Sampler", Any], Any], items: Sequence[Any], n_jobs: int | None

@@ -22,7 +22,7 @@ from qnn.qaoa.problem import Problem
 from qnn.qaoa.results import Evaluation, Result, Tuning, best_sample, compare
 from qnn.qaoa.sampler import shots_for
 from qnn.qaoa.tapes import n_wires
-from qnn.qaoa.tuning import DEFAULT_STEPS, DEFAULT_TOL, Tuner, scattered
+from qnn.qaoa.tuning import DEFAULT_STEPS, DEFAULT_TOL, Start, Tuner
 
 IDEAL_DEPTH, NOISY_DEPTH = 10, 1
 
@@ -242,7 +242,8 @@ class QAOA(Configurable):
                 the whole state, and otherwise "mean".
             alpha: The share of cheapest shots that "cvar" averages.
             eta: The inverse temperature of "gibbs", in units of 1 / `problem.scale`.
-            restarts: Further starts, scattered around the first. The least loss wins.
+            restarts: Further starts: up to depth 3 mostly from the angles' whole period, and
+                beyond it more and more near the first. The least loss wins.
             grow: On the simulator and without `angles`, tune 2 layers first, then interpolate to
                 about twice as many, and so on.
             max_steps: The most steps for each start and depth. 0 keeps the start as it is.
@@ -275,7 +276,7 @@ class QAOA(Configurable):
         history: list[float] = []
         with progress_bar(progress, "QAOA") as bar:
             report = self._reporter(depth, history, bar.update, callback)
-            best = tuner.best([start, *scattered(start, restarts, rng)], depths, report, n_jobs)
+            best = tuner.best(Start(start, depths), restarts, report, n_jobs)
         self.angles_ = _padded(best, depth) / self._units
         return Tuning(self.angles_.copy(), history, tuner.place)
 

@@ -1,7 +1,7 @@
 """Tune a problem's scaled angles from one start or several, on the simulator or on a device."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -19,7 +19,20 @@ DEFAULT_STEPS = {"adjoint": 100, "parameter-shift": 30, "spsa": 100}
 DEFAULT_TOL = 1e-4
 # A shortcut to the mean that is as slow as this many amplitudes takes seconds a step.
 _MOST_WORK = 2**27
+# Up to this depth, this share of the restarts is drawn from the whole period.
+_FAR_DEPTH, _MOST_FAR_SHARE = 3, 0.9
+# Each of those is picked by its loss from this many draws, which cost less than one descent.
+_CANDIDATES_A_START = 10
+# The best of many starts is worth finishing, to this share of the tolerance.
+_FINER = 1e-4
 Point = tuple[float, np.ndarray]
+
+
+class Start(NamedTuple):
+    """A schedule to begin at, and the depths to pass through."""
+
+    angles: np.ndarray
+    depths: Sequence[int]
 
 
 class Part(NamedTuple):
@@ -91,7 +104,7 @@ class Tuner:
             chosen, place = _smaller_parts(instance, rng), "parts"
         return cls(simulator, chosen, place, objective, "adjoint", max_steps, tol)
 
-    def values(self, settings: Sequence[np.ndarray]) -> np.ndarray:
+    def values(self, settings: np.ndarray) -> np.ndarray:
         """The loss at each of several angles, from one batch."""
         tasks = [
             Value(part.instance, angles * part.stretch, self.shots, self.objective)
@@ -112,7 +125,7 @@ class Tuner:
             total += part.weight * part.stretch * gradient
         return loss, total
 
-    def descend(self, start: np.ndarray, depths: Sequence[int], report: Report | None) -> Point:
+    def descend(self, start: Start, report: Report = lambda loss, angles: False) -> Point:
         """Optimise at each depth in turn, from the schedule that the one before found."""
         if self.gradient == "spsa":
             estimate = partial(schedules.spsa, self.values, self.executor.rng)
@@ -121,16 +134,26 @@ class Tuner:
             optimiser = partial(schedules.adam, self.value_and_grad, self.max_steps)
         else:
             optimiser = partial(schedules.lbfgs, self.value_and_grad, self.max_steps, self.tol)
-        return schedules.descend(optimiser, depths, start, report or (lambda loss, angles: False))
+        return schedules.descend(optimiser, start.depths, start.angles, report)
 
-    def best(
-        self,
-        starts: Sequence[np.ndarray],
-        depths: Sequence[int],
-        report: Report,
-        n_jobs: int | None,
-    ) -> np.ndarray:
+    def restarts(self, first: Start, count: int) -> list[Start]:
+        """Further starts: some like `first`, and the rest from anywhere in the angles' period.
+
+        The deeper the circuit, the less a random schedule can rival a smooth one.
+        """
+        depth, rng = len(first.angles), self.executor.rng
+        n_far = round(count * min(_MOST_FAR_SHARE, (_FAR_DEPTH / depth) ** 2))
+        near = [Start(a, first.depths) for a in schedules.near(first.angles, count - n_far, rng)]
+        if self.place == "device" or not n_far:
+            far = schedules.anywhere(depth, n_far, rng)
+        else:
+            candidates = schedules.anywhere(depth, _CANDIDATES_A_START * n_far, rng)
+            far = candidates[self.values(candidates).argsort()[:n_far]]
+        return near + [Start(angles, [depth]) for angles in far]
+
+    def best(self, first: Start, restarts: int, report: Report, n_jobs: int | None) -> np.ndarray:
         """The angles of least loss over all starts, or over those begun when `report` stops."""
+        starts = [first, *self.restarts(first, restarts)]
         ends: list[Point] = []
         stopped = False
 
@@ -140,35 +163,37 @@ class Tuner:
             return stopped
 
         # A device's queue and shot cap are one, so its work stays in this process.
-        if self.place != "device" and len(starts) > 1 and effective_n_jobs(n_jobs) > 1:
-            runs = self._replayed(starts, depths, watch, n_jobs)
+        if self.place != "device" and restarts and effective_n_jobs(n_jobs) > 1:
+            runs = self._replayed(starts, watch, n_jobs)
         else:
-            runs = (self.descend(start, depths, watch) for start in starts)
+            runs = (self.descend(start, watch) for start in starts)
         for end in runs:
             ends.append(end)
             if stopped:
                 break
-        return min(ends, key=lambda end: end[0])[1]
+        # Symmetry repeats each minimum. The earliest copy is the smoothest, and so grows best.
+        least = min(loss for loss, _ in ends)
+        angles = next(angles for loss, angles in ends if loss <= least + self.tol * abs(least))
+        if stopped or not restarts or self.place == "device":
+            return angles
+        finer = replace(self, tol=self.tol * _FINER)
+        return finer.descend(Start(angles, [len(angles)]), report)[1]
 
     def _replayed(
-        self,
-        starts: Sequence[np.ndarray],
-        depths: Sequence[int],
-        report: Report,
-        n_jobs: int | None,
+        self, starts: Sequence[Start], report: Report, n_jobs: int | None
     ) -> Iterator[Point]:
         """Run on workers, then report their steps here, in the order of a serial run."""
-        for steps, end in Parallel(n_jobs)(delayed(self._trace)(s, depths) for s in starts):
+        for steps, end in Parallel(n_jobs)(map(delayed(self._trace), starts)):
             yield next((step for step in steps if report(*step)), end)
 
-    def _trace(self, start: np.ndarray, depths: Sequence[int]) -> tuple[list[Point], Point]:
+    def _trace(self, start: Start) -> tuple[list[Point], Point]:
         steps: list[Point] = []
 
         def record(loss: float, angles: np.ndarray) -> bool:
             steps.append((loss, angles))
             return False
 
-        return steps, self.descend(start, depths, record)
+        return steps, self.descend(start, record)
 
 
 def _smaller_parts(instance: Instance, rng: np.random.Generator) -> list[Part]:
@@ -181,9 +206,3 @@ def _smaller_parts(instance: Instance, rng: np.random.Generator) -> list[Part]:
         Part(Instance(problem, mixer), weight, schedules.default_ramp(problem, mixer, 1) / ramp)
         for problem in problems
     ]
-
-
-def scattered(start: np.ndarray, count: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """Further starts: `start` with γ and β each stretched by up to 4 either way, and jittered."""
-    stretches = 4 ** rng.uniform(-1, 1, (count, 1, 2))
-    return list(stretches * start * rng.normal(1, 0.2, (count, *start.shape)))

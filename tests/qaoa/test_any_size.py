@@ -111,7 +111,7 @@ def test_angles_from_parts_gain_most_of_what_the_whole_problem_gives(choose, mon
     ramp, best = qaoa.energy(qaoa.ramp()), qaoa.energy(qaoa.tune(objective="mean").angles)
     with monkeypatch.context() as small:
         small.setattr("qnn.qaoa.parts._MOST_STATES", 2**9)
-        small.setattr("qnn.simulator.memory.is_free", lambda n_bytes: n_bytes < 10**5)
+        small.setattr("qnn.devices.executor.Executor.fits", lambda self, task: False)
         tuning = qaoa.tune()
     assert tuning.tuned_on == "parts"
     assert best < qaoa.energy(tuning.angles) < ramp - 0.5 * (ramp - best)

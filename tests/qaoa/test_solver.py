@@ -259,6 +259,20 @@ def test_restarts_escape_a_poor_start():
     assert qaoa.energy(qaoa.solve(poor, objective="mean", restarts=8).angles) < alone - 1
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_restarts_reach_optima_that_are_far_from_the_ramp(seed):
+    qaoa = qnn.QAOA(qnn.Problem.from_graph(nx.star_graph(5), 2), 2, seed=seed)
+    alone = 5 - qaoa.energy(qaoa.solve(objective="mean").angles)
+    best = 5 - qaoa.energy(qaoa.solve(objective="mean", restarts=20).angles)
+    assert (alone, best) == pytest.approx((4.1983, 4.5567), abs=1e-4)
+
+
+def test_restarts_keep_the_smooth_schedule_unless_they_beat_it():
+    qaoa = qnn.QAOA(qnn.Problem.from_graph(nx.cycle_graph(6), 2), 1, seed=0)
+    found = qaoa.tune(objective="mean", restarts=20)
+    np.testing.assert_allclose(found.angles, [[np.pi / 4, -np.pi / 8]], atol=1e-4)
+
+
 @pytest.mark.parametrize(("gradient", "steps"), [("parameter-shift", 6), ("spsa", 25)])
 def test_tuning_on_a_device_learns_in_one_batch_a_step(gradient, steps):
     problem, device, seen = qnn.Problem.from_graph(TRIANGLE, 2), Recording(), []
