@@ -72,7 +72,7 @@ def _mean_field(problem: Problem) -> tuple[Polynomial, float]:
 
 
 def _with_weaker_fields(part: Problem, field_share: float) -> Problem:
-    """A part keeps its wires' whole fields and few of their couplings; this restores the balance."""
+    """Restore the balance, since a part keeps its whole fields and few of its couplings."""
     fields, share = _mean_field(part)
     if not field_share < share < 1:
         return part

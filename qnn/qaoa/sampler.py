@@ -159,7 +159,8 @@ class Sampler:
 
     def _branch(self, seed: np.random.SeedSequence) -> "Sampler":
         branch = copy.copy(self)
-        branch.rng, branch.usage = np.random.default_rng(seed), Usage()
+        branch.executor, branch.usage = copy.copy(self.executor), Usage()
+        branch.rng = branch.executor.rng = np.random.default_rng(seed)
         return branch
 
 

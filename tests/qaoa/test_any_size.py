@@ -104,17 +104,23 @@ def test_a_large_energy_differentiates(framework):
     np.testing.assert_allclose(found[0], expected, rtol=1e-5)
 
 
-@pytest.mark.parametrize("choose", [None, 6])
-def test_angles_from_parts_gain_most_of_what_the_whole_problem_gives(choose, monkeypatch):
-    Q = np.random.default_rng(0).normal(size=(16, 16))
-    qaoa = qnn.QAOA(qnn.Problem.from_qubo(Q, choose=choose), 3, seed=0)
+@pytest.mark.parametrize(
+    ("problem", "depth"),
+    [
+        (qnn.Problem.from_qubo(np.random.default_rng(0).normal(size=(60, 60))), 1),
+        (qnn.Problem.from_graph(nx.gnp_random_graph(40, 0.3, seed=0), 3), 1),
+        (max_cut(tutte_12_cage()), 2),
+        (qnn.Problem.from_qubo(np.random.default_rng(0).normal(size=(19, 19)), choose=9), 3),
+    ],
+)
+def test_angles_from_parts_gain_most_of_what_exact_tuning_does(problem, depth, monkeypatch):
+    qaoa = qnn.QAOA(problem, depth, seed=0)
     ramp, best = qaoa.energy(qaoa.ramp()), qaoa.energy(qaoa.tune(objective="mean").angles)
-    with monkeypatch.context() as small:
-        small.setattr("qnn.qaoa.parts._MOST_STATES", 2**9)
-        small.setattr("qnn.devices.executor.Executor.fits", lambda self, task: False)
+    with monkeypatch.context() as no_memory:
+        no_memory.setattr("qnn.devices.executor.Executor.fits", lambda self, task: False)
         tuning = qaoa.tune()
     assert tuning.tuned_on == "parts"
-    assert best < qaoa.energy(tuning.angles) < ramp - 0.5 * (ramp - best)
+    assert qaoa.energy(tuning.angles) < ramp - 0.75 * (ramp - best)
 
 
 @pytest.mark.parametrize(

@@ -18,12 +18,13 @@ PROBLEMS = [
     qnn.Problem.from_qubo(1e6 * MATRIX[:3, :3]),
     qnn.Problem.from_couplings(MATRIX[:3, :3] + MATRIX[:3, :3].T, 2, MATRIX[3:6, :2]),
     qnn.Problem.from_couplings(np.zeros((2, 2)), 2),
+    qnn.Problem.from_arrays(MATRIX[:6, :6] + MATRIX[:6, :6].T, choose=2),
 ]
 
 
 def frequencies(problem, levels):
-    indices = np.ravel_multi_index(levels.T, problem.encoding.sizes)
-    return np.bincount(indices, minlength=problem.n_states) / len(levels)
+    every = problem.encoding.unravel(np.arange(problem.n_states))
+    return (levels[:, None] == every).all(axis=2).mean(axis=0)
 
 
 @pytest.mark.parametrize("device", [None, "default.qubit", "qnn.simulator as an object"])
@@ -34,14 +35,14 @@ def test_samples_follow_the_qaoa_state(device):
     for problem, levels in zip(PROBLEMS, sampler.sample(PROBLEMS, ramp(3)), strict=True):
         expected = qnn.QAOA(problem).distribution(ramp(3) / (problem.scale, 1))[1]
         np.testing.assert_allclose(frequencies(problem, levels), expected, atol=0.015)
-    assert sampler.usage == Usage(qubits=7, circuits=4, shots=80_000, valid_shots=80_000)
+    assert sampler.usage == Usage(qubits=7, circuits=5, shots=100_000, valid_shots=100_000)
 
 
 def test_a_batch_is_one_call_to_the_device():
     device = qml.device("default.qubit")
     with qml.Tracker(device) as tracker:
         Sampler(BUDGET, device).sample(PROBLEMS, ramp(1))
-    assert (tracker.totals["batches"], tracker.totals["executions"]) == (1, 4)
+    assert (tracker.totals["batches"], tracker.totals["executions"]) == (1, 5)
 
 
 @pytest.mark.parametrize(
@@ -69,13 +70,15 @@ def test_tuned_angles_beat_the_ramp():
 
 def test_map_gives_each_item_its_own_seed_and_adds_up_the_usage():
     def draw(sampler, problem):
-        return sampler.sample([problem], ramp(1))[0].tolist()
+        return problem and sampler.sample([problem], ramp(1))[0].tolist()
 
     serial, parallel = Sampler(BUDGET, seed=0), Sampler(BUDGET, seed=0)
     first, second = serial.map(draw, PROBLEMS[:1] * 2, 1)
     with joblib.parallel_config("threading"):
         assert parallel.map(draw, PROBLEMS[:1] * 2, 2) == [first, second]
     assert first != second
+    # What one item draws does not depend on how much another drew before it.
+    assert Sampler(BUDGET, seed=0).map(draw, [None, PROBLEMS[0]], 1)[1] == second
     assert serial.usage == parallel.usage == Usage(7, 2, 64, 64)
 
 
