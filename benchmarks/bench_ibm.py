@@ -1,6 +1,7 @@
-"""qnn's IBM device beside the stock pennylane-qiskit plugin, on fake backends."""
+"""qnn's IBM device on fake backends: beside the stock plugin, its bill, and results under noise."""
 
 from contextlib import suppress
+from functools import partial
 from unittest import mock
 
 import networkx as nx
@@ -8,7 +9,8 @@ import numpy as np
 import pennylane as qml
 from qiskit_ibm_runtime import SamplerV2
 from qiskit_ibm_runtime.fake_provider import FakeFez, FakeJakartaV2
-from sklearn.datasets import load_iris
+from sklearn.datasets import load_breast_cancer, load_iris
+from sklearn.model_selection import train_test_split
 
 import qnn
 from benchmarks.harness import Figure, Timing, once, race, timed
@@ -44,11 +46,11 @@ def stock_neuron(params, row, order=1):
 
 
 def counted(work):
-    """Run `work` once. Returns its timing, and its Sampler jobs and circuits."""
+    """Run `work` once. Returns its timing, and the stock plugin's jobs and circuits."""
     run, sizes = SamplerV2.run, []
 
     def counting(sampler, pubs, **options):
-        sizes.append(sum(len(pub[1]) if isinstance(pub, tuple) else 1 for pub in pubs))
+        sizes.append(len(pubs))
         return run(sampler, pubs, **options)
 
     with mock.patch.object(SamplerV2, "run", counting):
@@ -58,7 +60,8 @@ def counted(work):
 
 def gradient_step(quick):
     rows = ROWS[11:12] if quick else ROWS
-    net = qnn.Network([4, 1], encoding="basis", device=FakeJakartaV2(), shots=SHOTS, seed=0)
+    own = qnn.IBMDevice(FakeJakartaV2())
+    net = qnn.Network([4, 1], encoding="basis", device=own, shots=SHOTS, seed=0)
     device = qml.device(STOCK, wires=6, backend=FakeJakartaV2(), seed_transpiler=0)
     qnode = qml.QNode(stock_neuron, device, shots=SHOTS, diff_method="parameter-shift")
 
@@ -70,7 +73,9 @@ def gradient_step(quick):
         return qml.grad(lambda params: net(params, rows).mean())(PARAMS)
 
     exact = qml.grad(lambda p: net.replace(device=None, shots=None)(p, rows).mean())(PARAMS)
-    first, jobs, circuits = counted(ours)
+    with qml.Tracker(own) as tracker:
+        first = once(ours)
+    jobs, circuits = tracker.totals["jobs"], tracker.totals["executions"]
     mine = Timing(first.answer, first.first_call, timed(ours).median)
     theirs, their_jobs, their_circuits = counted(lambda: qml.grad(stock_mean)(PARAMS))
 
@@ -130,8 +135,9 @@ def gate_counts(quick):
         yield Figure(case, ours, "", STOCK, theirs, at_most=theirs - 1)
     for nodes, clusters, depth in [(4, 2, 1), (4, 2, 2), (3, 3, 1), (3, 3, 2)][: 1 if quick else 4]:
         qaoa = qnn.QAOA(complete_problem(nodes, clusters), depth, device=FEZ, seed=0)
-        layers = qml.workflow.construct_tape(qaoa.qnode, level="top")(qaoa.ramp())
-        tape = layers.copy(measurements=[qml.counts(wires=range(nodes * clusters))])
+        stock = qnn.QAOA(qaoa.problem, depth)
+        layers = qml.workflow.construct_tape(stock.qnode, level="top")(qaoa.ramp())
+        tape = layers.copy(measurements=[qml.counts(wires=range(nodes * clusters))], shots=SHOTS)
         plan, theirs = qnn.dry_run(qaoa), stock_gates(tape, backend)
         case = f"QAOA, {nodes} points, {clusters} clusters, depth {depth}, FakeFez"
         yield Figure(
@@ -158,7 +164,7 @@ def mitigation(quick):
         yield Figure(f"largest {case}", raw.max(), at_most=0.03)
         yield Figure(f"mean {case}, mitigated", corrected.mean(), "", "unmitigated", raw.mean())
 
-    problem = complete_problem(4, 2)
+    problem = complete_problem(3, 3)
     exact = qnn.QAOA(problem, depth=1, seed=0)
     angles = exact.solve().angles
     errors = []
@@ -166,36 +172,78 @@ def mitigation(quick):
         device = qnn.IBMDevice(FEZ, seed=0, readout_mitigation=mitigate)
         found = qnn.QAOA(problem, device=device, shots=50_000).evaluate(angles)
         errors.append(1 - found.valid_share)
-    case = "share not one-hot, QAOA, 4 points, 2 clusters, FakeFez, mitigated"
+    case = "share not one-hot, QAOA, 3 points, 3 clusters, FakeFez, mitigated"
     yield Figure(case, errors[0], "", "unmitigated", errors[1])
 
 
-def under_noise(quick):
-    seeds = range(1 if quick else 10)
-    bits, labels = ROWS[:4, 2:], [0, 1, 1, 1]
-    points = np.array([[0, 0], [3, 3], [3.1, 2.7], [0.2, 0.1]])
-    X = np.random.default_rng(0).uniform(size=(100, 2))
-    y = X @ [0.25, 0.75] + np.random.default_rng(1).normal(0, 0.05, 100)
+def packing(quick):
+    """What sharing the chip saves, and what its worse qubits cost."""
+    exact = qnn.Network([1, 1])
+    params, rows = np.array([1.0, 0.0]), np.linspace(0, np.pi / 2, 100)[:, None]
+    seconds, errors = [], []
+    for pack in (True, False):
+        device = qnn.IBMDevice(FEZ, pack=pack, seed=0)
+        net = exact.replace(device=device, shots=1000 if quick else 20_000)
+        seconds.append(qnn.dry_run(net, params, rows).seconds)
+        errors.append(np.abs(net(params, rows) - exact(params, rows)).mean())
+    case = "100 angles of a neuron, FakeFez"
+    yield Figure(f"processor time, {case}", seconds[0], "s", "pack=False", seconds[1])
+    yield Figure(f"mean error, {case}", errors[0], "", "pack=False", errors[1])
 
-    def learns_or(**settings):
-        model = qnn.RUSClassifier((), encoding="basis", **settings)
-        return model.fit(bits, labels).score(bits, labels) == 1
 
-    def clusters(**settings):
-        return list(qnn.QAOAClustering(2, "sum", **settings).fit_predict(points)) == [0, 1, 1, 0]
+def classifier(name, X, y, n_seeds):
+    """The default fit and prediction on hardware. Each seed has its own split."""
+    bills, times, scores, changes = [], [], [], []
+    for seed in range(n_seeds):
+        train, test, labels, truth = train_test_split(X, y, stratify=y, random_state=seed)
+        device = qnn.IBMDevice(FEZ)
+        model = qnn.RUSClassifier(device=device, random_state=seed)
+        if seed == 0:
+            plan = qnn.dry_run(model, train, labels)
+        with qml.Tracker(device) as tracker:
+            times.append(once(partial(model.fit, train, labels)).median)
+        bills.append(tracker.totals["seconds"])
+        scores.append(model.score(test, truth))
 
-    def regresses(**settings):
-        model = qnn.QAOARegressor(fit_intercept=False, levels=[0, 0.25, 0.5, 0.75], **settings)
-        return list(model.fit(X, y).coef_) == [0.25, 0.75]
+        moved = qnn.RUSClassifier(random_state=seed).fit(train, labels)
+        exact = moved.score(test, truth)
+        changes.append(exact - moved.set_params(device=FEZ).score(test, truth))
+    case = f"classifier, {name}, FakeFez"
+    yield Figure(f"{case}: fit, by dry run", plan.seconds, "s", at_most=150)
+    yield Figure(f"{case}: dearest fit of {n_seeds}", max(bills), "s", at_most=150)
+    yield Figure(f"{case}: longest time to simulate a fit", max(times), "s", at_most=120)
+    good = sum(score >= 0.9 for score in scores)
+    yield Figure(f"{case}: seeds of {n_seeds} at 90% held out", good, at_least=0.9 * n_seeds)
+    yield Figure(f"{case}: mean held-out accuracy", np.mean(scores))
+    seconds = qnn.dry_run(moved.predict, test[:38]).seconds
+    yield Figure(f"{case}: predict 38 rows with the simulator's model", seconds, "s", at_most=10)
+    lost = 100 * np.array(changes)
+    yield Figure(f"{case}: points lost to noise by that model, mean", lost.mean(), at_most=3)
+    yield Figure(f"{case}: points lost to noise by that model, most", lost.max())
 
-    for name, task in [("OR", learns_or), ("4 points", clusters), ("two weights", regresses)]:
-        right = sum(task(device=FEZ, random_state=seed) for seed in seeds)
-        case = f"{name} right on FakeFez, of {len(seeds)} seeds"
-        yield Figure(case, right, at_least=len(seeds))
 
-    model = qnn.RUSClassifier(device=FEZ, random_state=0)
-    iris = load_iris(return_X_y=True)
-    yield Figure("dry run of a fit on iris", timed(lambda: qnn.dry_run(model, *iris)).median, "s")
+def noisy_qaoa(quick):
+    """Max-cut of 3-regular graphs, with angles from the simulator."""
+    for nodes, depth in [(8, 1), (12, 1), (12, 2), (12, 3)][: 1 if quick else None]:
+        problem = qnn.Problem.from_graph(nx.random_regular_graph(3, nodes, seed=0), 2)
+        ideal = qnn.QAOA(problem, depth, seed=0)
+        angles = ideal.solve().angles
+        noisy = qnn.QAOA(problem, depth, device=FEZ, shots=2000, seed=0).evaluate(angles)
+        case = f"QAOA, {nodes} nodes, depth {depth}, FakeFez"
+        ratio, uniform = noisy.approximation_ratio, noisy.uniform_approximation_ratio
+        yield Figure(
+            f"{case}: approximation ratio", ratio, "", "uniform", uniform, at_least=uniform
+        )
+        exact = ideal.evaluate(angles).approximation_ratio
+        yield Figure(f"{case}: approximation ratio", ratio, "", "no noise", exact)
+        yield Figure(f"{case}: P(optimum)", noisy.p_optimum, "", "uniform", noisy.uniform_p_optimum)
+    if not quick:
+        problem = qnn.Problem.from_graph(nx.random_regular_graph(3, 150, seed=0), 2)
+        plan = qnn.dry_run(qnn.QAOA(problem, device=FEZ))
+        case = "QAOA, 150 nodes, FakeFez, by dry run"
+        yield Figure(f"{case}: qubits", plan.qubits, at_most=156)
+        yield Figure(f"{case}: share of shots kept", plan.surviving_share, at_least=1)
+        yield Figure(f"{case}: CZ gates", plan.two_qubit_gates)
 
 
 def run(quick):
@@ -204,4 +252,8 @@ def run(quick):
         yield from one_small_job()
     yield from gate_counts(quick)
     yield from mitigation(quick)
-    yield from under_noise(quick)
+    yield from packing(quick)
+    yield from noisy_qaoa(quick)
+    yield from classifier("iris", *load_iris(return_X_y=True), 1 if quick else 10)
+    if not quick:
+        yield from classifier("breast cancer", *load_breast_cancer(return_X_y=True), 10)

@@ -80,6 +80,17 @@ def test_with_noise_off_qaoa_is_the_simulators(problem):
     assert qaoa.qnode(angles) == pytest.approx(exact.energy(angles), abs=0.03 * problem.scale)
 
 
+def test_noisy_qaoa_samples_are_nearer_the_ideal_distribution_than_uniform_ones():
+    problem = qnn.Problem.from_graph(nx.random_regular_graph(3, 8, seed=0), 2)
+    result = qnn.QAOA(problem, device=FEZ, shots=20_000, seed=0).solve()
+    _, ideal = qnn.QAOA(problem, depth=1).distribution(result.angles)
+    sampled = np.zeros(2**8)
+    for string, count in result.counts.items():
+        sampled[int(string[1::2], 2)] = count / result.shots
+    uniform = np.random.default_rng(0).multinomial(20_000, np.full(2**8, 2**-8)) / 20_000
+    assert np.abs(sampled - ideal).sum() < 0.4 * np.abs(uniform - ideal).sum()
+
+
 def test_qaoa_tunes_on_the_simulator_unless_asked(jobs):
     qaoa = qnn.QAOA(triangle(2), device=FEZ, seed=0)
     result = qaoa.solve()
