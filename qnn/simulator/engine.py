@@ -45,8 +45,8 @@ __all__ = [
 ]
 Sizes = Sequence[int | FixedWeight]
 Pairs = Sequence[tuple[int, int]]
-# With more levels than this, a variable's gates are quicker one by one than as a matrix.
-_MOST_DENSE_LEVELS = 16
+# With more levels than these, a variable's gates are quicker one by one than as a matrix.
+_MOST_DENSE_ONE_HOT, _MOST_DENSE_SUBSETS = 64, 20
 _REMEDY = "Use fewer variables or fewer levels, or split the problem."
 
 
@@ -69,7 +69,8 @@ def _space(sizes: tuple[int | FixedWeight, ...]) -> _Space:
     )
     levels = tuple(basis.count for basis in bases)
     starts = (0, *accumulate(basis.wires for basis in bases))
-    sparse = tuple(v for v, count in enumerate(levels) if count > _MOST_DENSE_LEVELS)
+    most = [_MOST_DENSE_ONE_HOT if basis.weight == 1 else _MOST_DENSE_SUBSETS for basis in bases]
+    sparse = tuple(v for v, count in enumerate(levels) if count > most[v])
     return _Space(bases, levels, starts, math.prod(levels), sparse)
 
 

@@ -90,3 +90,22 @@ def assert_agree(gates, measure, angles, wires=None, fast=True, **options):
     assert_close(gradient(ours), expected)
     assert ours.device.last_route.fast == fast, ours.device.last_route
     return ours.device.last_route
+
+
+def dicke_vector(n, k):
+    vector = (np.bitwise_count(np.arange(2**n)) == k).astype(float)
+    return vector / np.linalg.norm(vector)
+
+
+def dicke_gates(wires, k):
+    """Bärtschi and Eidenbenz's circuit, arXiv 1904.07358."""
+    for wire in wires[len(wires) - k :]:
+        qml.X(wire)
+    for size in range(len(wires), 1, -1):
+        last = wires[size - 1]
+        for ones in range(1, min(k, size - 1) + 1):
+            target = wires[size - 1 - ones]
+            qml.CNOT([target, last])
+            controls = list(dict.fromkeys([last, wires[size - ones]]))
+            qml.ctrl(qml.RY(2 * np.arccos((ones / size) ** 0.5), target), controls)
+            qml.CNOT([target, last])

@@ -7,8 +7,8 @@ import networkx as nx
 import numpy as np
 import pennylane as qml
 import pytest
-import torch
 
+from tests.frameworks import torch
 from tests.simulator.circuits import (
     assert_agree,
     assert_close,
@@ -193,7 +193,7 @@ INTRUDERS = {
     "CNOT across": (lambda x: qml.CNOT([0, 3]), False),
     "unclosed ladder": (lambda x: (qml.CNOT([0, 3]), qml.RZ(x, 3), qml.CNOT([3, 0])), False),
     "CNOT-RX-CNOT": (lambda x: (qml.CNOT([0, 3]), qml.RX(x, 0), qml.CNOT([0, 3])), False),
-    "XY across": (lambda x: qml.IsingXY(x, [2, 3]), False),
+    "XY across": (lambda x: qml.IsingXY(x, [2, 3]), True),
     "postselection": (lambda x: qml.measure(0, postselect=0), False),
     "feed-forward": (lambda x: qml.cond(qml.measure(0), qml.RY)(x, 4), False),
 }
@@ -242,7 +242,7 @@ def test_random_gates_in_any_order(seed):
     [
         (lambda: qml.probs(op=qml.Z(4) @ qml.Z(1)), True),
         (lambda: (qml.expval(qml.I(0)), qml.expval(3 * qml.Z(1)), qml.expval(qml.Z("idle"))), True),
-        (lambda: qml.expval(qml.X(0) @ qml.X(1) + qml.Z(3)), False),
+        (lambda: qml.expval(qml.X(0) @ qml.X(1) + qml.Z(3)), True),
         (lambda: qml.expval(qml.Projector([1, 0], [0, 4])), True),
         (lambda: qml.var(qml.Projector([0, 1, 0, 0, 0, 1], range(6))), True),
         (lambda: [qml.expval(qml.Hermitian(DIAGONAL, [wire, 1])) for wire in (3, 4, 0)], True),
@@ -281,7 +281,7 @@ def test_evolution_under_a_cost_is_its_layer(evolve):
         (qml.X(0) + qml.Z(0) @ qml.X(3), ()),
     ],
 )
-def test_exact_evolution_under_terms_that_do_not_commute(mixer, sizes):
+def test_exact_evolution_under_terms_that_do_not_commute_against_torch(mixer, sizes):
     """default.qubit gets this wrong under autograd, so torch is the judge."""
 
     def gates(angles):
@@ -307,7 +307,7 @@ def test_tiny_weights_under_a_huge_angle():
     assert_agree(gates, energy, ANGLES)
 
 
-def test_imaginary_time_has_a_slope_at_zero():
+def test_imaginary_time_has_a_derivative_at_zero():
     ours, _ = qnodes(
         lambda x: (qml.H(0), qml.H(1), qml.exp(qml.Z(0), x)), lambda: qml.expval(qml.Z(0))
     )

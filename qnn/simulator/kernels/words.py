@@ -85,7 +85,7 @@ def _best_cut(bases: Sequence[Basis]) -> tuple[int, int]:
     return min(options, key=cost)
 
 
-def _split(variables: Sequence[Placed], length: int) -> tuple[np.ndarray, np.ndarray, list[Any]]:
+def split(variables: Sequence[Placed], length: int) -> tuple[np.ndarray, np.ndarray, list[Any]]:
     """The mask of each row, its kind, and for each kind the masks along the row."""
     index, cut = _best_cut([variable.basis for variable in variables])
     slow = [_masks(variable, length) for variable in variables[:index]]
@@ -117,7 +117,7 @@ class Words:
     def __init__(self, words: Sequence[int], variables: Sequence[Placed], spin: bool) -> None:
         last_wire = max((wire for variable in variables for wire in variable.wires), default=0)
         length = last_wire // _MASK_BITS + 1
-        rows, kinds, along = _split(variables, length)
+        rows, kinds, along = split(variables, length)
         fast = np.concatenate(along)
         fast_wires = int.from_bytes(np.bitwise_or.reduce(fast).astype("<u8").tobytes(), "little")
 

@@ -5,34 +5,82 @@ leaves the one-hot states and YY returns. First derivatives need no more than th
 state and its adjoint stay inside the basis.
 """
 
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from qnn.simulator.tapes.gates import MOST_LEVELS, NEGLIGIBLE, Kind, Unfit, gathered, mask
+from qnn.simulator.kernels.bases import Listed
+from qnn.simulator.tapes.gates import (
+    MOST_LEVELS,
+    MOST_WIRES,
+    NEGLIGIBLE,
+    Action,
+    Gate,
+    PairRotation,
+    Preparation,
+    Unfit,
+    gathered,
+    mask,
+)
 
 Basis = tuple[int, ...]
-# A gate's kind, its wires within the block, its angle, and whether its derivative is wanted.
-Turn = tuple[Kind, tuple[int, ...], float, bool]
+# A gate's action, its wires within the block, and whether its derivative is wanted.
+PlacedGate = tuple[Action, tuple[int, ...], bool]
+# The same with its angle.
+Turn = tuple[Action, tuple[int, ...], bool, float]
+# Inside a layer the state may spread for a while: within one gate, and from one gate to the next.
+_MOST_WITHIN_GATE, _MOST_BETWEEN_GATES = 16 * MOST_LEVELS, 2 * MOST_LEVELS
+_listed = lru_cache(maxsize=256)(Listed)
 
 
-class Block(NamedTuple):
-    """One variable of the engine.
+@dataclass(frozen=True, eq=False)
+class Shape:
+    """A block's gates in each layer, without their angles. If `full`, it keeps all its states."""
+
+    width: int
+    layers: tuple[tuple[PlacedGate, ...], ...]
+    full: bool
+
+
+_shape = lru_cache(maxsize=256)(Shape)
+
+
+def shape_of(
+    layers: Sequence[Sequence[Gate]], wires: tuple[int, ...], wanted: Collection[int], full: bool
+) -> Shape:
+    """Blocks with the same gates get the same object, and so are solved once."""
+    # The first wire is the highest bit, so that levels sort as PennyLane's outcomes do.
+    place = {wire: position for position, wire in enumerate(reversed(wires))}
+    placed = tuple(
+        tuple((g.action, tuple(place[wire] for wire in g.wires), g.slot in wanted) for g in gates)
+        for gates in layers
+    )
+    return _shape(len(wires), placed, full)
+
+
+class Solved(NamedTuple):
+    """A block at some angles, as one variable of the engine.
 
     Attributes:
-        basis: The basis state of each level.
+        states: The basis state of each level.
+        basis: The same, for the engine.
         uniform: Whether the prepared state is the uniform one, with no derivative wanted.
         matrices: Shape (layers, k²). The first turns the uniform state into the prepared one.
         x_only: Which layers are rotations of a bit about X, derivatives included.
-        generators: For each layer, i·(dU/dθ)·U† for each wanted angle θ, of shape (angles, k²).
+        generators: i·(dU/dθ)·U† for each wanted angle θ and its layer's U, of shape (angles, k²).
+        layers: The layer of each of those angles.
     """
 
-    basis: Basis
+    states: Basis
+    basis: Listed
     uniform: bool
     matrices: np.ndarray
     x_only: list[bool]
-    generators: list[np.ndarray]
+    generators: np.ndarray
+    layers: np.ndarray
 
 
 def _check(states: int, most: int) -> None:
@@ -42,22 +90,28 @@ def _check(states: int, most: int) -> None:
 
 @lru_cache(maxsize=512)
 def _restricted(
-    kind: Kind, wires: tuple[int, ...], basis: Basis, inverse: bool
-) -> tuple[Basis, np.ndarray]:
-    """The states that a gate may reach from `basis`, and its parts from these to those."""
-    parts = kind.parts.conj().transpose(0, 2, 1) if inverse else kind.parts
+    action: Action, wires: tuple[int, ...], basis: Basis, inverse: bool
+) -> tuple[Basis, np.ndarray, np.ndarray]:
+    """The states that a gate may reach from `basis`, its parts from these to those, and rates."""
+    if isinstance(action, PairRotation):
+        raise Unfit(f"a rotation on over {MOST_WIRES} wires is not part of a constrained mixer")
+    if isinstance(action, Preparation):
+        _check(len(action.states), MOST_LEVELS)
+        parts, rates, images = action.amplitudes[None, :, None], np.zeros(1), action.states.tolist()
+    else:
+        parts = action.parts.conj().transpose(0, 2, 1) if inverse else action.parts
+        rates, images = action.rates, range(parts.shape[1])
     others, links = ~mask(wires), []
     for column, state in enumerate(basis):
         local = gathered(state, wires)
-        rows = np.flatnonzero((np.abs(parts[:, :, local]) > NEGLIGIBLE).any(axis=0))
-        _check(len(rows), 4 * MOST_LEVELS)
-        links += [(state & others | mask(wires, row), column, row, local) for row in rows.tolist()]
+        rows = np.flatnonzero((np.abs(parts[:, :, local]) > NEGLIGIBLE).any(axis=0)).tolist()
+        links += [(state & others | mask(wires, images[row]), column, row, local) for row in rows]
     reached = {state: row for row, state in enumerate(sorted({link[0] for link in links}))}
-    _check(len(reached), 16 * MOST_LEVELS)
+    _check(len(reached), _MOST_WITHIN_GATE)
     restricted = np.zeros((len(parts), len(reached), len(basis)), dtype=complex)
     for state, column, row, local in links:
         restricted[:, reached[state], column] = parts[:, row, local]
-    return tuple(reached), restricted
+    return tuple(reached), restricted, rates
 
 
 @lru_cache(maxsize=512)
@@ -66,18 +120,18 @@ def _apply(
 ) -> tuple[Basis, np.ndarray, np.ndarray]:
     """The states reached, and U or U† from `basis` to them. With U†, the generators too."""
     columns, generators = np.eye(len(basis), dtype=complex), []
-    for kind, wires, angle, wanted in reversed(turns) if inverse else turns:
-        basis, parts = _restricted(kind, wires, basis, inverse)
-        weights = np.exp((1j if inverse else -1j) * angle * kind.rates)
+    for action, wires, wanted, angle in reversed(turns) if inverse else turns:
+        basis, parts, rates = _restricted(action, wires, basis, inverse)
+        weights = np.exp((1j if inverse else -1j) * angle * rates)
         pieces = (parts @ columns).transpose(1, 2, 0)
         columns = pieces @ weights
         if wanted and inverse:
-            generators.append(columns.conj().T @ (pieces @ (weights * kind.rates)))
+            generators.append(columns.conj().T @ (pieces @ (weights * rates)))
         gone = np.abs(columns).max(axis=1) < NEGLIGIBLE
         if gone.any():
             basis = tuple(state for state, lost in zip(basis, gone, strict=True) if not lost)
             columns = columns[~gone]
-        _check(len(basis), 2 * MOST_LEVELS)
+        _check(len(basis), _MOST_BETWEEN_GATES)
     return basis, columns, np.array(generators[::-1], complex).reshape(-1, columns.shape[1] ** 2)
 
 
@@ -107,11 +161,13 @@ def _is_x_rotation(matrix: np.ndarray, generators: np.ndarray) -> bool:
 
 
 @lru_cache(maxsize=128)
-def solve(layers: tuple[tuple[Turn, ...], ...]) -> Block:
+def solve(shape: Shape, angles: tuple[float, ...]) -> Solved:
     """The block whose first layer prepares its state from zeros, and whose others mix it."""
+    each = iter(angles)
+    layers = [tuple([(*gate, next(each)) for gate in gates]) for gates in shape.layers]
     start, state, _ = _apply(layers[0], (0,), False)
     basis: Basis = ()
-    reached = set(start)
+    reached = set(range(2**shape.width) if shape.full else start)
     while len(reached) > len(basis):
         _check(len(reached), MOST_LEVELS)
         basis = tuple(sorted(reached))
@@ -122,7 +178,7 @@ def solve(layers: tuple[tuple[Turn, ...], ...]) -> Block:
 
     state = _embedded(start, state, basis)[:, 0]
     # Only the gates from the first wanted one onward need undoing.
-    first = next((i for i, turn in enumerate(layers[0]) if turn[3]), len(layers[0]))
+    first = next((i for i, turn in enumerate(layers[0]) if turn[2]), len(layers[0]))
     matrices = [_from_uniform(state).ravel()]
     generators = [_apply(layers[0][first:], basis, True)[2]]
     for turns in layers[1:]:
@@ -131,4 +187,6 @@ def solve(layers: tuple[tuple[Turn, ...], ...]) -> Block:
         generators.append(wanted)
     uniform = first == len(layers[0]) and np.abs(state - len(state) ** -0.5).max() < NEGLIGIBLE
     x_only = [_is_x_rotation(*layer) for layer in zip(matrices, generators, strict=True)]
-    return Block(basis, bool(uniform), np.array(matrices), x_only, generators)
+    owners = np.repeat(np.arange(len(layers)), [len(wanted) for wanted in generators])
+    listed, stacked = _listed(shape.width, basis), np.concatenate(generators)
+    return Solved(basis, listed, bool(uniform), np.array(matrices), x_only, stacked, owners)

@@ -1,194 +1,196 @@
-"""A circuit as blocks and layers, and its run on the engine for one set of angles."""
+"""The structure of a circuit, whatever its angles: its blocks of wires, and its layers.
 
-from collections.abc import Collection, Sequence
+Training runs one structure many times, so everything here is worked out once and kept.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from qnn.simulator.kernels.bases import Listed
-from qnn.simulator.kernels.layout import layout_of, may_mirror
-from qnn.simulator.kernels.state import Amplitudes, aligned
-from qnn.simulator.kernels.words import Placed, Words
-from qnn.simulator.memory import require_memory
 from qnn.simulator.tapes import blocks
-from qnn.simulator.tapes.gates import NEGLIGIBLE, Gate, Phases, Step, Unfit, gathered, mask
+from qnn.simulator.tapes.constrained import ConstrainedBlock, Mixing
+from qnn.simulator.tapes.gates import (
+    MOST_LEVELS,
+    MOST_WIRES,
+    Element,
+    Gate,
+    PairRotation,
+    Phases,
+    Template,
+    Unfit,
+)
 from qnn.simulator.tapes.layers import find_blocks, find_layers, without_parity_networks
+from qnn.simulator.tapes.subspace import Subspace
 
-# One block of up to this many wires is a general circuit, with nothing to gain here.
-_PLAINLY_GENERAL = 16
-
-
-@lru_cache(maxsize=16)
-def _words_over(words: tuple[int, ...], bases: tuple[tuple[int, ...], ...], n_wires: int) -> Words:
-    wires = tuple(reversed(range(n_wires)))
-    return Words(words, [Placed(Listed(n_wires, basis), wires) for basis in bases], True)
+# One block of up to this many wires is a general circuit, unless its mixer keeps a constraint.
+PLAINLY_GENERAL = 16
+ALL_JOINED = "gates that are not diagonal join all the wires"
 
 
-class Circuit:
-    """The structure of a circuit, whatever its angles.
+class Blocks:
+    """A circuit's wires, cut into the blocks that become the engine's variables.
 
     Args:
-        steps: Its gates and phases.
+        operations: What each operation reads as, and the slot of its angle.
         n_wires: The number of wires.
         wanted: The slots whose derivatives are wanted.
         observables: The sums of Z words that will be measured.
+        flipped: The mask of the wires on which an observable has X or Y.
     """
 
     def __init__(
         self,
-        steps: Sequence[Step],
+        operations: tuple[tuple[Template, int], ...],
         n_wires: int,
-        wanted: Collection[int],
-        observables: Sequence[Phases],
+        wanted: frozenset[int],
+        observables: tuple[Phases, ...],
+        flipped: int,
     ) -> None:
-        steps = without_parity_networks(steps)
-        joins = (step.wires for step in steps if isinstance(step, Gate))
-        self.blocks, self.wanted = find_blocks(joins, n_wires), wanted
-        if len(self.blocks) < 2 and n_wires <= _PLAINLY_GENERAL:
-            raise Unfit("gates that are not diagonal join all the wires")
-        self.layers = find_layers(steps, self.blocks)
-        sums = [*(phases for layer in self.layers for phases in layer.phases), *observables]
+        self.wanted, self.observables = wanted, observables
+        self.elements = elements = without_parity_networks(
+            [element._replace(slot=slot) for read, slot in operations for element in read.elements]
+        )
+        self.wires = find_blocks((e.wires for e in elements if isinstance(e, Gate)), n_wires)
+        # An X or a Y leaves any smaller basis, so these blocks hold all their states.
+        self.full = [any(flipped >> wire & 1 for wire in block) for block in self.wires]
+        self._constrained: dict[int, ConstrainedBlock] = {}
+        self._general = ""
+        if len(self.wires) == 1 and n_wires <= PLAINLY_GENERAL:
+            self._general = ALL_JOINED
+        for index, block in enumerate(self.wires):
+            if self.full[index]:
+                if len(block) > MOST_WIRES:
+                    self._general = f"X or Y is measured in a block of over {MOST_WIRES} wires"
+            elif len(block) > MOST_WIRES or len(self.wires) == 1:
+                with suppress(Unfit):
+                    self._constrained[index] = ConstrainedBlock(block, elements, wanted)
+        self._circuits: dict[tuple[int, ...], Circuit] = {}
+
+    def circuit(self, values: np.ndarray) -> "Circuit":
+        """The circuit in layers, with each block dense or sparse as suits these angles."""
+        sparse = {}
+        for index, block in self._constrained.items():
+            with suppress(Unfit):
+                many = block.subspace(values.tolist()).basis.count > MOST_LEVELS
+                # Matrices cost more Python, which pays only if other variables multiply the work.
+                if many or block.is_wide or len(self.wires) == 1:
+                    sparse[index] = block
+        if self._general and not (sparse and self._general == ALL_JOINED):
+            raise Unfit(self._general)
+        if tuple(sparse) not in self._circuits:
+            self._circuits[tuple(sparse)] = Circuit(self, sparse)
+        return self._circuits[tuple(sparse)]
+
+
+blocks_of = lru_cache(maxsize=32)(Blocks)
+
+
+class Terms(NamedTuple):
+    """A layer's phases: each term's place in `Circuit.words`, its slot and its weight."""
+
+    words: np.ndarray
+    slots: np.ndarray
+    weights: np.ndarray
+    # If all have one slot, it and each word's total weight.
+    shared: tuple[int, np.ndarray] | None
+
+
+class DenseBlock(NamedTuple):
+    """A block whose layers are matrices.
+
+    Attributes:
+        shape: Its gates without their angles.
+        gates: Where its gates are in `Circuit.gate_slots` and `Circuit.gate_factors`.
+    """
+
+    shape: blocks.Shape
+    gates: slice
+
+
+class SparseBlock(NamedTuple):
+    """A block whose layers are lists of rotations."""
+
+    block: ConstrainedBlock
+    layers: list[Mixing]
+
+
+class Circuit:
+    """Layers of phases and of mixers, over blocks that are each dense or sparse."""
+
+    def __init__(self, cut: Blocks, sparse: dict[int, ConstrainedBlock]) -> None:
+        self.blocks, self.wanted, self.has_flips = cut.wires, cut.wanted, any(cut.full)
+        layers = find_layers(_with_markers(cut, sparse), self.blocks, sparse.keys())
+        self.depth = len(layers)
+        sums = [*(phases for layer in layers for phases in layer.phases), *cut.observables]
         # The empty word comes first. It turns only the global phase, and stays out of the tables.
         self.words = tuple(dict.fromkeys([0, *(word for terms in sums for word in terms.words)]))
         self._index = {word: index for index, word in enumerate(self.words)}
-        self.terms = [self._terms(layer.phases) for layer in self.layers]
+        self.terms = [self._terms(layer.phases) for layer in layers]
+        self._weights = {observable: self._totals([observable]) for observable in cut.observables}
 
-    def _terms(self, sums: Sequence[Phases]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each term's word, slot and weight."""
-        return (
+        self.parts: list[DenseBlock | SparseBlock] = []
+        dense_gates: list[Gate] = []
+        for index, wires in enumerate(self.blocks):
+            own = [layer.gates.get(index, []) for layer in layers]
+            if block := sparse.get(index):
+                runs = [[r for marker in gates for r in block.layers[marker.slot]] for gates in own]
+                self.parts.append(SparseBlock(block, list(map(Mixing.of, runs))))
+            else:
+                shape = blocks.shape_of(own, wires, self.wanted, cut.full[index])
+                start = len(dense_gates)
+                dense_gates += [gate for gates in own for gate in gates]
+                self.parts.append(DenseBlock(shape, slice(start, len(dense_gates))))
+        self.gate_slots = np.array([gate.slot for gate in dense_gates], dtype=np.intp)
+        self.gate_factors = np.array([gate.factor for gate in dense_gates], dtype=float)
+        self.wanted_gates = np.flatnonzero([gate.slot in self.wanted for gate in dense_gates])
+        # Whether a layer's phases need derivatives in several angles, and so word by word.
+        self.by_term = any(
+            not terms.shared and not self.wanted.isdisjoint(terms.slots.tolist())
+            for terms in self.terms
+        )
+
+    def _totals(self, sums: Sequence[Phases]) -> np.ndarray:
+        words = [self._index[word] for terms in sums for word in terms.words]
+        totals = np.zeros(len(self.words))
+        np.add.at(totals, words, [weight for terms in sums for weight in terms.weights])
+        return totals
+
+    def _terms(self, sums: Sequence[Phases]) -> Terms:
+        slots = {terms.slot for terms in sums} or {0}
+        return Terms(
             np.array([self._index[word] for terms in sums for word in terms.words], dtype=np.intp),
             np.array([terms.slot for terms in sums for _ in terms.words], dtype=np.intp),
             np.array([weight for terms in sums for weight in terms.weights], dtype=float),
+            (slots.pop(), self._totals(sums)) if len(slots) == 1 else None,
         )
 
     def weights(self, observable: Phases) -> np.ndarray:
-        """The weight of each of `words` in an observable."""
-        words, _, weights = self._terms([observable])
-        return np.bincount(words, weights, len(self.words)).astype(float)
+        """The weight of each of `words` in an observable. Callers must not change it."""
+        return self._weights[observable]
 
-    def variables(self, values: np.ndarray) -> list[blocks.Block]:
-        """Each block's levels and matrices at these angles."""
-        angles, solved = values.tolist(), []
-        for index, block in enumerate(self.blocks):
-            # The first wire is the highest bit, so that levels sort as PennyLane's outcomes do.
-            place = {wire: position for position, wire in enumerate(reversed(block))}
-            turns = [
-                tuple(
-                    (kind, tuple(map(place.get, wires)), factor * angles[slot], slot in self.wanted)
-                    for kind, wires, slot, factor in layer.gates.get(index, ())
-                )
-                for layer in self.layers
-            ]
-            solved.append(blocks.solve(tuple(turns)))
-        return solved
+    def variables(self, values: np.ndarray) -> list[blocks.Solved | Subspace]:
+        """Each block's levels at these angles, with its matrices if it is dense."""
+        angles = (self.gate_factors * values[self.gate_slots]).tolist()
+        return [
+            blocks.solve(part.shape, tuple(angles[part.gates]))
+            if isinstance(part, DenseBlock)
+            else part.block.subspace(values.tolist())
+            for part in self.parts
+        ]
 
 
-class Run:
-    """The final state of a circuit for one set of angles.
+def _with_markers(cut: Blocks, sparse: dict[int, ConstrainedBlock]) -> list[Element]:
+    """The elements, with one marker on a sparse block's wires for each of its runs of rotations.
 
-    One buffer holds each layer's table in turn, and then each observable. It is rebuilt only
-    when what is asked for is no multiple of what it holds.
+    A marker's slot holds the run's key in `ConstrainedBlock.layers`.
     """
-
-    def __init__(self, circuit: Circuit, values: np.ndarray, bytes_each: int) -> None:
-        self.circuit, self.values = circuit, values
-        self._variables = variables = circuit.variables(values)
-        self.bases = tuple(
-            tuple(mask(block, state) for state in variable.basis)
-            for block, variable in zip(circuit.blocks, variables, strict=True)
-        )
-        self.sizes = sizes = tuple(map(len, self.bases))
-        # The engine starts from the uniform state, so the preparing layer is often not needed.
-        self._first = first = int(all(variable.uniform for variable in variables))
-        x_only = np.array([variable.x_only[first:] for variable in variables], dtype=bool).T.copy()
-        mirrored = bool(first and may_mirror(sizes) and x_only.all() and self._even())
-        require_memory(sizes, bytes_each >> mirrored)
-
-        self.layout = layout = layout_of(sizes, mirrored)
-        stored = (self.bases[0][:1], *self.bases[1:]) if mirrored else self.bases
-        self._words = _words_over(circuit.words[1:], stored, sum(map(len, circuit.blocks)))
-        self._table = aligned(layout.stored)
-        self._held: np.ndarray | None = None
-        self._gammas, self._multiples = np.zeros((2, len(x_only)))
-        matrices = np.hstack([variable.matrices[first:] for variable in variables])
-        self.state = Amplitudes(layout, self._table, self._gammas, matrices, x_only, (), self._load)
-
-    def _even(self) -> bool:
-        """Whether no word changes sign when every variable swaps its two levels."""
-        swapped = sum(low ^ high for low, high in self.bases)
-        return not any((word & swapped).bit_count() & 1 for word in self.circuit.words)
-
-    def table(self, weights: np.ndarray) -> tuple[np.ndarray, float]:
-        """The buffer, and the multiple of it that is the sum of words without its constant."""
-        weights, held = weights[1:], self._held
-        if held is not None:
-            multiple = weights @ held / (held @ held) if held.any() else 0.0
-            if np.all(np.abs(weights - multiple * held) <= NEGLIGIBLE * np.abs(weights)):
-                return self._table, multiple
-        self._words.fill(self._table, weights)
-        self._held = weights
-        return self._table, 1.0
-
-    def spare(self) -> np.ndarray:
-        """The buffer, for the caller to overwrite."""
-        self._held = None
-        return self._table
-
-    def word_sums(self, table: np.ndarray) -> np.ndarray:
-        """Σ table·Z(word) over all assignments for each word, and 0 for the empty one."""
-        return np.append(0.0, self._words.sums(table) * (1 + self.layout.mirrored))
-
-    def _load(self, layer: int) -> None:
-        words, slots, weights = self.circuit.terms[layer + self._first]
-        # With one angle, the table leaves it out, and so serves for the derivative too.
-        shared = len(slots) and slots.min() == slots.max()
-        weights = weights if shared else weights * self.values[slots]
-        _, multiple = self.table(np.bincount(words, weights, len(self.circuit.words)).astype(float))
-        self._multiples[layer] = multiple
-        self._gammas[layer] = multiple * (self.values[slots[0]] if shared else 1.0)
-
-    def global_phase(self) -> complex:
-        angle = sum(w[t == 0] @ self.values[s[t == 0]] for t, s, w in self.circuit.terms)
-        return complex(np.exp(-1j * angle))
-
-    def outcomes(self, wires: Sequence[int]) -> np.ndarray:
-        """For every assignment, the bits of these wires as a number, the first wire highest."""
-        parts = [[gathered(state, tuple(wires)) for state in basis] for basis in self.bases]
-        outcomes = np.zeros(1, dtype=np.intp)
-        for part in reversed(parts):
-            outcomes = np.add.outer(part, outcomes).ravel()
-        return outcomes
-
-    def bits(self, indices: np.ndarray) -> np.ndarray:
-        """The bit of every wire in these assignments, of shape (assignments, wires)."""
-        bits = np.empty((len(indices), sum(map(len, self.circuit.blocks))), dtype=np.int8)
-        for block, basis in zip(self.circuit.blocks[::-1], self.bases[::-1], strict=True):
-            indices, levels = np.divmod(indices, len(basis))
-            bits[:, block] = np.array([[state >> w & 1 for w in block] for state in basis])[levels]
-        return bits
-
-    def gradient(self, observable: np.ndarray) -> np.ndarray:
-        """The derivative of ⟨observable⟩ in each wanted slot. It uses up the state."""
-        circuit, first, layout = self.circuit, self._first, self.layout
-        terms, gradient = circuit.terms[first:], np.zeros(len(self.values))
-        used = [set(slots.tolist()) for _, slots, _ in terms]
-        by_term = any(len(slots) > 1 and not slots.isdisjoint(circuit.wanted) for slots in used)
-
-        def add_terms(layer: int) -> None:
-            words, slots, weights = terms[layer]
-            np.add.at(gradient, slots, weights * self.word_sums(self.spare())[words])
-
-        overlaps = self.state.overlaps(observable, add_terms if by_term else None)
-        for layer, slots in enumerate(used):
-            if len(slots) == 1 and not by_term:
-                gradient[slots.pop()] += overlaps.phases[layer] * self._multiples[layer]
-        duals = overlaps.duals
-        for index, variable in enumerate(self._variables):
-            own = duals[:, layout.offsets[index] : layout.offsets[index + 1]]
-            for (_, gates), dual, generators in zip(
-                circuit.layers[first:], own, variable.generators[first:], strict=True
-            ):
-                turned = [g for g in gates.get(index, ()) if g.slot in circuit.wanted]
-                for gate, slope in zip(turned, (generators @ dual).real.tolist(), strict=True):
-                    gradient[gate.slot] += gate.factor * slope
-        return 2 * gradient
+    elements: list[Element | None] = list(cut.elements)
+    for index, block in sparse.items():
+        for position in block.taken:
+            elements[position] = None
+        for position in block.layers:
+            elements[position] = Gate(PairRotation(0, False, (), ()), cut.wires[index], position)
+    return [element for element in elements if element]

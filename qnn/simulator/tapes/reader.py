@@ -1,17 +1,15 @@
-"""Read PennyLane operations as small gates and sums of Z words."""
+"""Read PennyLane operations as gates and as sums of Z words."""
 
-from collections.abc import Hashable, Iterable, Sequence
-from functools import cache
-from itertools import combinations
+from collections.abc import Hashable, Sequence
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 import pennylane as qml
 
 from qnn._arrays import is_traced, peek, to_numpy
-from qnn.simulator.tapes import gates
-from qnn.simulator.tapes.gates import MOST_WIRES, Gate, Kind, Phases, Step, Unfit
-from qnn.simulator.tapes.layers import find_blocks
+from qnn.simulator.tapes import gates, preparation, sentences
+from qnn.simulator.tapes.gates import MOST_WIRES, Action, Gate, Phases, Template, Unfit
 
 _ROTATIONS = {
     *(qml.RX, qml.RY, qml.RZ, qml.PhaseShift, qml.U1),
@@ -24,32 +22,34 @@ _CONSTANTS = {qml.H, qml.X, qml.Y, qml.Z, qml.S, qml.T, qml.SX, qml.CNOT, qml.CZ
 # Others that have a matrix may decompose at great cost, or with derivatives that are not finite.
 _COMPOSITES = (qml.Rot, qml.CRot, qml.U2, qml.U3, qml.ops.Adjoint, qml.ops.Prod)
 _IDLE = (qml.Identity, qml.Barrier, qml.Snapshot, qml.WireCut)
-_DEEPEST = 20
+_MOST_NESTED_DECOMPOSITIONS = 20
+_UNITARY_TOLERANCE = 1e-12
+_GLOBAL_PHASE = gates.template((Phases((0,), (1.0,), ()),))
+# A gate, or for a diagonal one the weight of each Z word on its own wires.
+Form = Action | dict[int, float]
 
 
-def _fixed_form(matrix: np.ndarray) -> Kind | dict[int, float]:
-    if np.abs(matrix @ matrix.conj().T - np.eye(len(matrix))).max() > 1e-12:
+def _fixed_form(matrix: np.ndarray) -> Form:
+    if np.abs(matrix @ matrix.conj().T - np.eye(len(matrix))).max() > _UNITARY_TOLERANCE:
         raise Unfit("an operation is not unitary")
     if gates.is_diagonal(matrix):
         return gates.z_expansion(-np.angle(np.diagonal(matrix)))
     return gates.fixed(matrix)
 
 
-def _preparation(state: np.ndarray) -> Kind:
-    if np.count_nonzero(np.abs(state) > gates.NEGLIGIBLE) > gates.MOST_LEVELS:
-        raise Unfit(f"a prepared state has over {gates.MOST_LEVELS} basis states")
-    # The slack is for single precision, and for amplitudes typed as decimals.
-    if not abs((norm := np.linalg.norm(state)) - 1) < 1e-6:
-        raise Unfit("a prepared state is not normalised")
-    return gates.fixed(state[:, None] / norm)
-
-
 @cache
-def _standard_form(gate: Any, controls: tuple[int, ...] = ()) -> Kind | dict[int, float]:
+def _standard_form(gate: Any, controls: tuple[int, ...] = ()) -> Form:
     if gate in _CONSTANTS:
         return _fixed_form(gate.compute_matrix())
     wires = range(gate.num_wires)
     generator = -qml.matrix(gate(0.0, wires).generator(), wire_order=wires)
+    if len(controls) + len(wires) > MOST_WIRES:
+        pairs = gates.rotation(generator).pairs
+        if not pairs:
+            raise Unfit(f"a controlled {gate.__name__} acts on over {MOST_WIRES} wires")
+        places = range(len(wires), len(wires) + len(controls))
+        values = int("".join(map(str, controls)), 2)
+        return pairs._replace(controls=gates.mask(places), control_values=values << len(wires))
     for value in reversed(controls):
         generator = np.kron(np.diag([1 - value, value]), generator)
     if gates.is_diagonal(generator):
@@ -57,9 +57,23 @@ def _standard_form(gate: Any, controls: tuple[int, ...] = ()) -> Kind | dict[int
     return gates.rotation(generator)
 
 
-def _is_controlled_rotation(operation: Any) -> bool:
-    controlled = isinstance(operation, qml.ops.Controlled) and type(operation.base) in _ROTATIONS
-    return controlled and len(operation.wires) <= MOST_WIRES
+def _placed(form: Form, wires: tuple[int, ...]) -> Template:
+    if isinstance(form, dict):
+        words = tuple([gates.mask(wires, word) for word in form])
+        return gates.template((Phases(words, tuple(form.values()), wires),))
+    return gates.template((Gate(form, wires),))
+
+
+@lru_cache(maxsize=2**13)
+def _standard(gate: Any, wires: tuple[int, ...], controls: tuple[int, ...] = ()) -> Template:
+    return _placed(_standard_form(gate, controls), wires)
+
+
+@lru_cache(maxsize=2**13)
+def _about_word(letters: str, wires: tuple[int, ...]) -> Template:
+    """The rotation by half the angle about a Pauli word."""
+    acting = tuple(wire for wire, letter in zip(wires, letters, strict=True) if letter != "I")
+    return gates.template((gates.pauli_element(letters.replace("I", ""), acting, 0.5),))
 
 
 def _as_evolution(operation: Any) -> Any:
@@ -70,178 +84,128 @@ def _as_evolution(operation: Any) -> Any:
     return qml.ops.Evolution(operation.base, -qml.math.imag(operation.coeff))
 
 
-def commute(words: Iterable[Any]) -> bool:
-    return all(a.commutes_with(b) for a, b in combinations(words, 2))
-
-
-def real_weights(sentence: Any) -> tuple[float, ...]:
-    """The coefficients of a Pauli sentence, which must be real and constant."""
-    if any(map(is_traced, sentence.values())):
-        raise Unfit("a coefficient of an operator is differentiated or compiled")
-    weights = np.array([to_numpy(weight) for weight in sentence.values()])
-    if weights.ndim != 1 or np.any(weights.imag):
-        raise Unfit("the coefficients of an operator are not real numbers")
-    return tuple(weights.real.astype(float).tolist())
-
-
 class Reader:
     """Reads operations in order, decomposing those it does not know.
 
     Attributes:
-        steps: What was read.
+        number: The place of each wire's label.
+        templates: What each operation was read as, with the slot of its angle, or 0 for none.
+        operations: Those operations, as they are after decomposition.
         values: The angle in each slot, as it came: it may be traced, or a batch.
-        operations: The operations after decomposition, each with the slot of its last parameter.
     """
 
     def __init__(self, labels: Sequence[Hashable]) -> None:
+        self.labels = tuple(labels)
         self.number = {label: wire for wire, label in enumerate(labels)}
-        self.steps: list[Step] = []
+        self.templates: list[tuple[Template, int]] = []
+        self.operations: list[Any] = []
         self.values: list[Any] = [1.0]
-        self.operations: list[tuple[Any, int]] = []
         self._slots: dict[int, int] = {}
-        self._sentences: dict[Hashable, tuple[Any, list[Step]]] = {}
 
-    def _slot(self, value: Any) -> int:
-        slot = self._slots.setdefault(id(value), len(self.values))
+    def _wires(self, operation: Any) -> tuple[int, ...]:
+        return sentences.wires_of(operation.wires.labels, self.number)
+
+    def _add(self, operation: Any, template: Template, angle: Any = None) -> None:
+        slot = 0 if angle is None else self._slots.setdefault(id(angle), len(self.values))
         if slot == len(self.values):
-            self.values.append(value)
-        return slot
-
-    def _wires(self, labels: Any) -> tuple[int, ...]:
-        try:
-            return tuple([self.number[label] for label in labels])
-        except KeyError:
-            raise Unfit("a decomposition uses wires of its own") from None
+            self.values.append(angle)
+        self.templates.append((template, slot))
+        self.operations.append(operation)
 
     def read(self, operation: Any, level: int = 0) -> None:
-        if isinstance(operation, _IDLE):
+        gate: Any = type(operation)
+        if gate in _ROTATIONS:
+            self._add(operation, _standard(gate, self._wires(operation)), operation.data[0])
+        elif gate in _CONSTANTS:
+            self._add(operation, _standard(gate, self._wires(operation)))
+        elif gate is qml.MultiRZ or gate is qml.PauliRot:
+            wires = self._wires(operation)
+            is_z = gate is qml.MultiRZ
+            letters = "Z" * len(wires) if is_z else operation.hyperparameters["pauli_word"]
+            self._add(operation, _about_word(letters, wires), operation.data[0])
+        elif gate is qml.GlobalPhase:
+            self._add(operation, _GLOBAL_PHASE, operation.data[0])
+        elif not isinstance(operation, _IDLE):
+            self._read_compound(
+                _as_evolution(operation) if gate is qml.ops.Exp else operation, level
+            )
+
+    def _read_compound(self, operation: Any, level: int) -> None:
+        base: Any = type(getattr(operation, "base", None))
+        if isinstance(operation, qml.ops.Controlled) and base in _ROTATIONS:
+            wires = sentences.wires_of(operation.control_wires + operation.base.wires, self.number)
+            controls = tuple(map(int, operation.control_values))
+            self._add(operation, _standard(base, wires, controls), operation.data[0])
             return
-        if type(operation) is qml.ops.Exp:
-            operation = _as_evolution(operation)
-        slot = self._read_directly(operation)
-        if slot is not None:
-            self.operations.append((operation, slot))
+        if _is_pauli_evolution(operation):
+            read = sentences.evolution(operation, self.labels, self.number)
+            if isinstance(read, Template):
+                self._add(operation, read, operation.data[-1])
+                return
+            operation = read
+        elif (mended := sentences.with_constants(operation)) is not operation:
+            self.read(mended, level + 1)
+            return
+        elif isinstance(operation, qml.StatePrep):
+            if self._read_preparation(operation):
+                return
+        elif not _is_inverse_rotation(operation) and self._read_fixed(operation):
             return
         simple = isinstance(operation, _COMPOSITES) or not operation.has_matrix
-        if level > _DEEPEST or not (simple and operation.has_decomposition):
+        if level > _MOST_NESTED_DECOMPOSITIONS or not (simple and operation.has_decomposition):
             raise Unfit(f"{operation.name} is not a small gate, and does not decompose into them")
         for part in operation.decomposition():
             self.read(part, level + 1)
 
-    def _read_directly(self, operation: Any) -> int | None:
-        """The slot of the operation's angle, 0 if it has none, or None if it was not read."""
-        gate: Any = type(operation)
-        data = operation.data
-        if gate in _ROTATIONS or gate in _CONSTANTS:
-            slot = self._slot(data[0]) if data else 0
-            self._add(_standard_form(gate), self._wires(operation.wires.labels), slot)
-        elif _is_controlled_rotation(operation):
-            slot, base = self._slot(data[0]), operation.base
-            rotation: Any = type(base)
-            form = _standard_form(rotation, tuple(map(int, operation.control_values)))
-            self._add(form, self._wires(operation.control_wires + base.wires), slot)
-        elif gate in (qml.MultiRZ, qml.PauliRot):
-            slot = self._slot(data[0])
-            letters = operation.hyperparameters.get("pauli_word", "Z" * len(operation.wires))
-            word = {w: p for w, p in zip(operation.wires, letters, strict=True) if p != "I"}
-            self.steps.append(self._pauli_step(word, 0.5, slot))
-        elif gate is qml.GlobalPhase:
-            slot = self._slot(data[0])
-            self.steps.append(Phases((0,), (1.0,), (), slot))
-        elif gate in (qml.ApproxTimeEvolution, qml.ops.Evolution):
-            return self._read_evolution(operation)
+    def _read_preparation(self, operation: Any) -> bool:
+        """Read a `StatePrep` as its factors, unless some of its wires have been used."""
+        vector, wires = operation.data[0], self._wires(operation)
+        if is_traced(vector) or operation.batch_size not in (
+            None,
+            1 if operation.is_sparse else None,
+        ):
+            raise Unfit("a prepared state is differentiated, compiled or broadcast")
+        if any(not set(wires).isdisjoint(e.wires) for t, _ in self.templates for e in t.elements):
+            return False
+        if operation.is_sparse:
+            factors = [(len(wires), preparation.from_sparse(vector))]
         else:
-            return 0 if self._read_fixed(operation) else None
-        return slot
-
-    def _add(self, form: Kind | dict[int, float], wires: tuple[int, ...], slot: int) -> None:
-        if isinstance(form, Kind):
-            self.steps.append(Gate(form, wires, slot))
-        else:
-            words = tuple([gates.mask(wires, word) for word in form])
-            self.steps.append(Phases(words, tuple(form.values()), wires, slot))
-
-    def _pauli_step(self, word: dict[Hashable, str], weight: float, slot: int) -> Step:
-        wires, letters = self._wires(word), "".join(word.values())
-        if not letters.strip("Z"):
-            return Phases((gates.mask(wires),), (weight,), wires, slot)
-        if len(wires) > MOST_WIRES:
-            raise Unfit(f"a rotation about {letters} acts on more than {MOST_WIRES} wires")
-        return Gate(gates.pauli_rotation(letters), wires, slot, weight)
-
-    def z_sum(self, sentence: Any) -> Phases | None:
-        """A Pauli sentence as one step, if it is diagonal."""
-        if any(letter != "Z" for word in sentence for letter in word.values()):
-            return None
-        words = tuple([sum([1 << self.number[label] for label in word]) for word in sentence])
-        wires = self._wires({label for word in sentence for label in word})
-        return Phases(words, real_weights(sentence), wires)
-
-    def _read_evolution(self, operation: Any) -> int | None:
-        """The layers of `qml.qaoa`, which are one Trotter step, and `qml.evolve`."""
-        trotter = type(operation) is qml.ApproxTimeEvolution
-        settings = operation.hyperparameters
-        sentence = settings["hamiltonian" if trotter else "base"].pauli_rep
-        if sentence is None:
-            return 0 if self._read_fixed(operation) else None
-        repeats = settings["n"] if trotter else 1
-        key = id(sentence), trotter, repeats
-        if key not in self._sentences:
-            if any(map(is_traced, sentence.values())):
-                return None
-            # A Trotter step leaves out the identity, and with it a global phase.
-            weighted = zip(sentence, real_weights(sentence), strict=True)
-            terms = {word: w / repeats for word, w in weighted if word or not trotter}
-            if whole := self.z_sum(terms):
-                steps: list[Step] = [whole]
-            elif trotter or commute(terms):
-                steps = [self._pauli_step(word, weight, 0) for word, weight in terms.items()]
-            else:
-                steps = self._block_steps(terms)
-            # Holding the sentence keeps its id from being reused.
-            self._sentences[key] = sentence, steps * repeats
-        slot = self._slot(operation.data[-1])
-        self.steps += [step._replace(slot=slot) for step in self._sentences[key][1]]
-        return slot
-
-    def _block_steps(self, terms: dict[Any, float]) -> list[Step]:
-        """The exact exponential of a sum, as one gate for each set of wires that its words join."""
-        steps = [self._pauli_step(word, weight, 0) for word, weight in terms.items() if not word]
-        labels = list(self.number)
-        for wires in find_blocks(map(self._wires, terms), len(labels)):
-            inside = tuple(
-                ("".join(word[labels[wire]] for wire in wires), weight)
-                for word, weight in terms.items()
-                if not set(wires).isdisjoint(self._wires(word))
-            )
-            if len(wires) > MOST_WIRES:
-                raise Unfit(f"terms that do not commute join more than {MOST_WIRES} wires")
-            if inside:
-                steps.append(Gate(gates.sum_rotation(inside), wires))
-        return steps
+            factors = list(preparation.factors(to_numpy(vector)))
+        elements = []
+        for width, state in factors:
+            elements.append(Gate(state, wires[:width]))
+            wires = wires[width:]
+        self._add(operation, gates.template(tuple(elements)))
+        return True
 
     def _read_fixed(self, operation: Any) -> bool:
+        """Read a small operation as its matrix, if that is a constant."""
         if isinstance(operation, qml.ops.MidMeasure | qml.ops.Conditional):
             raise Unfit("the circuit measures before its end")
-        wires = self._wires(operation.wires.labels)
+        wires = self._wires(operation)
         varies = any(map(is_traced, operation.data)) or operation.batch_size is not None
-        if isinstance(operation, qml.StatePrep):
-            if varies or operation.is_sparse:
-                raise Unfit("a prepared state is differentiated, compiled, broadcast or sparse")
-            if any(wire in wires for step in self.steps for wire in step.wires):
-                return False
-            self._add(_preparation(to_numpy(operation.data[0]).astype(complex)), wires, 0)
-            return True
-        if varies or len(wires) > MOST_WIRES or not operation.has_matrix:
+        # The factors of a product may lie in different variables.
+        if varies or len(wires) > MOST_WIRES or isinstance(operation, qml.ops.Prod):
             return False
-        if isinstance(operation, qml.ops.Prod):
-            # Its factors may lie in different variables.
+        if not operation.has_matrix:
             return False
+        plain = operation
         if qml.math.get_interface(*operation.data) != "numpy":
             constants = [to_numpy(value) for value in operation.data]
-            operation = qml.ops.functions.bind_new_parameters(operation, constants)
-        matrix = operation.matrix()
+            plain = qml.ops.functions.bind_new_parameters(operation, constants)
+        matrix = plain.matrix()
         if is_traced(matrix) or np.ndim(matrix) != 2:
             return False
-        self._add(_fixed_form(to_numpy(matrix)), wires, 0)
+        self._add(operation, _placed(_fixed_form(to_numpy(matrix)), wires))
         return True
+
+
+def _is_inverse_rotation(operation: Any) -> bool:
+    """Such an operation is itself a rotation, which reading it as a fixed matrix would hide."""
+    return isinstance(operation, qml.ops.Adjoint) and type(operation.base) in _ROTATIONS
+
+
+def _is_pauli_evolution(operation: Any) -> bool:
+    if type(operation) is qml.ops.Evolution:
+        return operation.base.pauli_rep is not None
+    return type(operation) is qml.ApproxTimeEvolution

@@ -1,4 +1,4 @@
-"""Measurements that are diagonal in the computational basis: exact, sampled, and their adjoint."""
+"""Read a measurement, and give its exact value and that value's gradient."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,10 +8,13 @@ import pennylane as qml
 from pennylane import measurements as mp
 
 from qnn._arrays import is_traced, to_numpy
-from qnn.simulator.memory import fits, require_memory
-from qnn.simulator.tapes.circuit import Run
+from qnn.simulator.kernels.state import new_planes
+from qnn.simulator.memory import AMPLITUDE_BYTES, fits, require_memory
+from qnn.simulator.tapes import sentences
 from qnn.simulator.tapes.gates import Phases, Unfit, is_diagonal
 from qnn.simulator.tapes.reader import Reader
+from qnn.simulator.tapes.run import Run
+from qnn.simulator.tapes.sentences import PauliSum
 
 _EXACT = (mp.ExpectationMP, mp.VarianceMP, mp.ProbabilityMP, mp.StateMP)
 _SAMPLED = (mp.ExpectationMP, mp.VarianceMP, mp.ProbabilityMP, mp.SampleMP, mp.CountsMP)
@@ -22,13 +25,14 @@ _FEW = 2
 class Readout(NamedTuple):
     """A measurement of a sum of Z words, or else of the bits of some wires.
 
-    With a `diagonal`, it is of the entry that those bits pick.
+    With a `diagonal`, it is of the entry that those bits pick. With a `pauli_sum`, it is of that.
     """
 
     process: Any
     observable: Phases | None
     wires: tuple[int, ...]
     diagonal: np.ndarray | None = None
+    pauli_sum: PauliSum | None = None
 
     @property
     def kind(self) -> type:
@@ -66,12 +70,18 @@ def read(process: Any, reader: Reader, sampled: bool) -> Readout:
     if operator is None:
         every = tuple(reader.number.values())
         return Readout(process, None, every if kind is mp.StateMP else wires or every)
-    observable = operator.pauli_rep is not None and reader.z_sum(operator.pauli_rep)
-    if not observable:
+    if operator.pauli_rep is None:
         readout = Readout(process, None, wires, _diagonal(operator))
         if readout.diagonal is None or not readout.scalar:
-            raise Unfit(f"the observable {operator.name} is not a sum of Z words")
+            raise Unfit(
+                f"the observable {operator.name} is neither diagonal nor a sum of Pauli words"
+            )
         return readout
+    observable = sentences.observable(operator.pauli_rep, reader.labels, reader.number)
+    if isinstance(observable, PauliSum):
+        if kind is mp.ProbabilityMP:
+            raise Unfit("the outcomes of an observable with X or Y are listed")
+        return Readout(process, None, wires, pauli_sum=observable)
     # These two follow the order or the rounding of PennyLane's own eigenvalues.
     if kind is mp.ProbabilityMP or getattr(process, "all_outcomes", False):
         if len(observable.words) > 1 or not wires or operator.diagonalizing_gates():
@@ -81,7 +91,7 @@ def read(process: Any, reader: Reader, sampled: bool) -> Readout:
     return Readout(process, observable, wires)
 
 
-def _table(run: Run, observable: Phases) -> tuple[np.ndarray, float, float]:
+def observable_table(run: Run, observable: Phases) -> tuple[np.ndarray, float, float]:
     """The observable as table·multiple + constant."""
     weights = run.circuit.weights(observable)
     return *run.table(weights), weights[0]
@@ -107,16 +117,31 @@ def _by_outcome(run: Run, readout: Readout, diagonal: np.ndarray) -> np.ndarray:
     return (diagonal - _probabilities(run, readout) @ diagonal) ** 2
 
 
+def _inner(run: Run, left: np.ndarray, right: np.ndarray) -> float:
+    """The real part of the inner product of two states, given as planes."""
+    count = run.layout.count
+    return float(np.einsum("pi,pi->", left[:, :count], right[:, :count]))
+
+
+def _applied(run: Run, pauli_sum: PauliSum, planes: np.ndarray) -> np.ndarray:
+    return run.apply(planes, pauli_sum.terms, pauli_sum.weights)
+
+
 def _exact(run: Run, readout: Readout) -> Any:
     state = run.state
+    if readout.pauli_sum:
+        applied = _applied(run, readout.pauli_sum, state.planes)
+        mean = _inner(run, state.planes, applied)
+        return mean if readout.kind is mp.ExpectationMP else _inner(run, applied, applied) - mean**2
     if readout.observable:
-        table, multiple, constant = _table(run, readout.observable)
+        table, multiple, constant = observable_table(run, readout.observable)
         mean = state.expectation(table)
         if readout.kind is mp.ExpectationMP:
             return multiple * mean + constant
         return multiple**2 * state.expectation((table - mean) ** 2)
 
-    require_memory((max(readout.size, run.layout.count),), 32, "Measure fewer wires, or sample.")
+    largest = max(readout.size, run.layout.count)
+    require_memory((largest,), 2 * AMPLITUDE_BYTES, "Measure fewer wires, or sample.")
     if readout.kind is mp.ProbabilityMP:
         return _probabilities(run, readout)
     if readout.diagonal is not None:
@@ -146,22 +171,22 @@ def exact(run: Run, readouts: Sequence[Readout]) -> np.ndarray:
 
 
 def pull_back(run: Run, readouts: Sequence[Readout], cotangent: np.ndarray) -> np.ndarray:
-    """The gradient of cotangent·exact(run, readouts), which is that of one diagonal observable."""
-    weights, rest, stored = np.zeros(len(run.circuit.words)), [], run.layout.stored
+    """The gradient of cotangent·exact(run, readouts), which is that of one observable's mean."""
+    weights, rest, flipping = np.zeros(len(run.circuit.words)), [], []
     ends = np.cumsum([readout.size for readout in readouts])
     for readout, part in zip(readouts, np.split(cotangent, ends[:-1]), strict=True):
         if readout.observable and readout.kind is mp.ExpectationMP:
             weights += part[0] * run.circuit.weights(readout.observable)
         elif part.any():
-            rest.append((readout, part))
-    if not rest:
+            (flipping if readout.pauli_sum else rest).append((readout, part))
+    if not rest and not flipping:
         table, multiple = run.table(weights)
         return multiple * run.gradient(table)
 
-    total = np.multiply(*run.table(weights))
+    total, stored = np.multiply(*run.table(weights)), run.layout.stored
     for readout, part in rest:
         if readout.observable:
-            table, multiple, _ = _table(run, readout.observable)
+            table, multiple, _ = observable_table(run, readout.observable)
             total += (table - run.state.expectation(table)) ** 2 * (part[0] * multiple**2)
         else:
             if readout.diagonal is not None:
@@ -169,44 +194,21 @@ def pull_back(run: Run, readouts: Sequence[Readout], cotangent: np.ndarray) -> n
             each = part if _in_order(run, readout) else part[run.outcomes(readout.wires)]
             total += (each[:stored] + each[::-1][:stored]) / 2 if run.layout.mirrored else each
             del each
-    return run.gradient(total)
+    return run.gradient(_observed(run, total, flipping) if flipping else total)
 
 
-def _counts(bits: np.ndarray, times: np.ndarray, all_outcomes: bool) -> dict[str, Any]:
-    width = bits.shape[1]
-    texts = np.ascontiguousarray(bits + ord("0")).view(f"S{width}")[:, 0]
-    seen, which = np.unique(texts, return_inverse=True)
-    counts = np.bincount(which, times).astype(np.int64)
-    if all_outcomes:
-        require_memory((2**width,), 200, "Count fewer wires, or leave out all_outcomes.")
-    zeros = {f"{outcome:0{width}b}": np.int64(0) for outcome in range(2**width * all_outcomes)}
-    return zeros | dict(zip(seen.astype(str).tolist(), counts, strict=True))
-
-
-def sampled(run: Run, readout: Readout, indices: np.ndarray) -> Any:
-    """One measurement's result from drawn assignments."""
-    kind, process = readout.kind, readout.process
-    if not readout.observable:
-        if kind is mp.CountsMP:
-            distinct, times = np.unique(indices, return_counts=True)
-            return _counts(run.bits(distinct)[:, readout.wires], times, process.all_outcomes)
-        samples = run.bits(indices)[:, readout.wires]
-        if kind is mp.SampleMP:
-            return samples.astype(process._dtype or np.int64)
-        require_memory((readout.size,), 16, "Measure fewer wires, or use qml.counts.")
-        outcomes = samples @ (1 << np.arange(samples.shape[1])[::-1])
-        if readout.diagonal is None:
-            return np.bincount(outcomes, minlength=readout.size) / len(indices)
-        values = readout.diagonal[outcomes]
-    else:
-        # A table of its own, so that an eigenvalue is not rounded by a multiple.
-        run.spare()
-        table, _, constant = _table(run, readout.observable)
-        last = run.layout.count - 1
-        values = table[np.where(indices < len(table), indices, last - indices)] + constant
-    if kind is mp.CountsMP:
-        zeros = dict.fromkeys(process.eigvals() if process.all_outcomes else (), np.int64(0))
-        return zeros | dict(zip(*np.unique(values, return_counts=True), strict=True))
-    if kind is mp.SampleMP:
-        return values.astype(process._dtype or float)
-    return values.mean() if kind is mp.ExpectationMP else values.var()
+def _observed(run: Run, table: np.ndarray, flipping: list[tuple[Readout, Any]]) -> np.ndarray:
+    """The state times the sum of a table and of observables with X or Y, each by its cotangent."""
+    psi, count = run.state.planes, run.layout.count
+    observed = new_planes(count)
+    np.multiply(psi[:, :count], table, out=observed[:, :count])
+    for readout, [share] in flipping:
+        assert readout.pauli_sum
+        applied = _applied(run, readout.pauli_sum, psi)
+        if readout.kind is mp.VarianceMP:
+            # The variance has the gradient of H² − 2·mean·H.
+            observed[:, :count] -= 2 * share * _inner(run, psi, applied) * applied[:, :count]
+            applied = _applied(run, readout.pauli_sum, applied)
+        applied[:, :count] *= share
+        observed[:, :count] += applied[:, :count]
+    return observed

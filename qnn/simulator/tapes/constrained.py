@@ -1,0 +1,184 @@
+"""Read a block of wires as a fixed preparation, and then mixers that keep a constraint.
+
+Neighbouring rotations that flip the same wires fuse into one rotation of pairs of basis states, at
+a rate that depends on the pair and is often 0. XX + YY, the terms of `bit_flip_mixer` and of
+`cycle_mixer`, controlled rotations and the excitation gates are all of this kind.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from qnn.simulator.kernels import paulis
+from qnn.simulator.tapes import subspace
+from qnn.simulator.tapes.gates import (
+    MOST_WIRES,
+    Element,
+    Gate,
+    PairRotation,
+    Phases,
+    Unfit,
+    Unitary,
+    as_gate,
+    mask,
+)
+from qnn.simulator.tapes.subspace import Fused, Subspace
+
+# Ratios of angles are rounded to this many decimals, so that equal ones are known again.
+_RATIO_DECIMALS = 14
+
+
+class Rotation(NamedTuple):
+    """Some fused gates: what they do, the slot of each of its angles, and where the gates were."""
+
+    fused: Fused
+    slots: tuple[int, ...]
+    positions: list[int]
+
+
+def _pairs(element: Element) -> PairRotation | None:
+    if isinstance(element, Phases):
+        return None
+    action = element.action
+    if isinstance(action, Unitary):
+        return action.pairs
+    return action if isinstance(action, PairRotation) else None
+
+
+class ConstrainedBlock:
+    """Raises `Unfit` if the block is not of this form, whatever its angles.
+
+    Args:
+        wires: The block's wires.
+        elements: The whole circuit.
+        wanted: The slots whose derivatives are wanted.
+
+    Attributes:
+        taken: The positions in `elements` of all that this block has read. That is its gates, and
+            the phases among those that prepare it.
+        layers: Each run of rotations with no phases between, by the position of its first gate.
+        is_wide: Whether it has a gate that is too wide for a matrix.
+    """
+
+    def __init__(
+        self, wires: tuple[int, ...], elements: Sequence[Element], wanted: Collection[int]
+    ) -> None:
+        if len(wires) > paulis.MOST_WIRES:
+            raise Unfit(f"gates that are not diagonal join over {paulis.MOST_WIRES} wires")
+        self.width = len(wires)
+        self._place = {wire: place for place, wire in enumerate(reversed(wires))}
+        own = {i: e for i, e in enumerate(elements) if not self._place.keys().isdisjoint(e.wires)}
+        end = self._end_of_preparation(own, wanted)
+        self._preparation = [
+            self._local(as_gate(e) if isinstance(e, Phases) else e)
+            for position, e in own.items()
+            if position < end
+        ]
+        self.layers = self._fuse({position: e for position, e in own.items() if position >= end})
+        self.taken = {position for position, e in own.items() if position < end or _pairs(e)}
+        self.is_wide = any(isinstance(e[0], PairRotation) for e in own.values())
+        rotations = dict.fromkeys(
+            (r.fused, r.slots) for layer in self.layers.values() for r in layer
+        )
+        if not rotations:
+            raise Unfit("gates that are not diagonal join wires that have no constrained mixer")
+        # With one angle, which pairs turn does not depend on it.
+        self._moves = {(fused, (1.0,)): None for fused, slots in rotations if len(slots) == 1}
+        self._of_many_angles = [(fused, slots) for fused, slots in rotations if len(slots) > 1]
+
+    def _local(self, gate: Gate) -> Gate:
+        return gate._replace(wires=tuple(self._place[wire] for wire in gate.wires))
+
+    def _fuse(self, own: dict[int, Element]) -> dict[int, list[Rotation]]:
+        """The runs of rotations. Anything else ends a run."""
+        runs: dict[int, list[list[int]]] = {}
+        run: list[list[int]] = []
+        # The last group of the run on each wire, and for each kind of pair.
+        on_wire: dict[int, int] = {}
+        of_kind: dict[tuple[int, bool], int] = {}
+        for position, element in own.items():
+            if not (pairs := _pairs(element)):
+                run, on_wire, of_kind = [], {}, {}
+                continue
+            if not run:
+                runs[position] = run
+            kind = mask(element.wires, pairs.flip), pairs.about_y
+            group = of_kind.get(kind, -1)
+            # A gate may join a group only if no later group has touched its wires.
+            if group < 0 or any(on_wire.get(wire, -1) > group for wire in element.wires):
+                group = of_kind[kind] = len(run)
+                run.append([])
+            run[group].append(position)
+            on_wire.update(dict.fromkeys(element.wires, group))
+        return {start: [self._rotation(own, group) for group in run] for start, run in runs.items()}
+
+    def _rotation(self, own: dict[int, Element], positions: list[int]) -> Rotation:
+        terms: list[tuple[int, int, int]] = []
+        weights: list[float] = []
+        angles: list[int] = []
+        slots: dict[int, int] = {}
+        for position in positions:
+            gate, pairs = own[position], _pairs(own[position])
+            assert isinstance(gate, Gate) and pairs
+            places = [self._place[wire] for wire in gate.wires]
+            controls = mask(places, pairs.controls), mask(places, pairs.control_values)
+            terms += [(mask(places, word), *controls) for word in pairs.words]
+            weights += [gate.factor * weight for weight in pairs.weights]
+            angles += [slots.setdefault(gate.slot, len(slots))] * len(pairs.words)
+            kind = mask(places, pairs.flip), pairs.about_y
+        fused = subspace.fused(*kind, tuple(terms), tuple(weights), tuple(angles))
+        return Rotation(fused, tuple(slots), positions)
+
+    def _end_of_preparation(self, own: dict[int, Element], wanted: Collection[int]) -> int:
+        """The position after the last gate that cannot be part of the mixers."""
+        rotations = [rotation for run in self._fuse(own).values() for rotation in run]
+        mixing = {p: r.fused for r in rotations if r.fused.may_rest for p in r.positions}
+        gates = [position for position, element in own.items() if isinstance(element, Gate)]
+        end = max((position + 1 for position in gates if position not in mixing), default=0)
+        coupled = False
+        for position, element in own.items():
+            phases, hop = (
+                isinstance(element, Phases),
+                position in mixing and mixing[position].is_hop,
+            )
+            small = len(element.wires) <= MOST_WIRES and self._place.keys() >= set(element.wires)
+            coupled |= phases and len(element.wires) > 1
+            # Following amplitudes is slow, and pays only for what is the same on every call.
+            fixed = element.slot not in wanted and (small if phases else not (hop and coupled))
+            if position < end and not fixed:
+                raise Unfit("gates that keep no constraint join too many wires")
+            if position >= end:
+                # Under an XY mixer, a controlled rotation that comes first is still preparing.
+                if phases or hop or not fixed or not rotations[-1].fused.is_hop:
+                    break
+                end = position + 1
+        return end
+
+    def subspace(self, values: list[float]) -> Subspace:
+        """The states that the block reaches at these angles."""
+        gates = tuple(
+            [(action, wires, factor * values[s]) for action, wires, s, factor in self._preparation]
+        )
+        moves = self._moves.copy()
+        for fused, slots in self._of_many_angles:
+            angles = [values[slot] for slot in slots]
+            unit = max(angles, key=abs)
+            ratios = [round(angle / unit, _RATIO_DECIMALS) for angle in angles] if unit else angles
+            moves[fused, tuple(ratios)] = None
+        found = subspace.reach(self.width, gates, tuple(moves))
+        if isinstance(found, str):
+            raise Unfit(found)
+        return found
+
+
+class Mixing(NamedTuple):
+    """One layer's rotations on a constrained block, and the slots of their angles, end to end."""
+
+    rotations: tuple[Fused, ...]
+    slots: np.ndarray
+
+    @classmethod
+    def of(cls, rotations: Sequence[Rotation]) -> "Mixing":
+        slots = np.array([slot for rotation in rotations for slot in rotation.slots], dtype=np.intp)
+        return cls(tuple(rotation.fused for rotation in rotations), slots)
