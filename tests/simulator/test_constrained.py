@@ -109,7 +109,7 @@ SPELLINGS = {
     "all XX and then all YY": on_edges(lambda b, w: qml.IsingXX(2 * b, w), word("YY", 2)),
     "XY less YX": on_edges(word("XY"), word("YX", -1)),
     "adjoint": on_edges(lambda b, w: qml.adjoint(qml.IsingXY(b, w))),
-    "evolve": on_edges(lambda b, w: qml.evolve(qml.qaoa.xy_mixer(nx.Graph([w])), b)),
+    "evolve": on_edges(lambda b, w: [qml.evolve(p(w[0]) @ p(w[1]), b) for p in (qml.X, qml.Y)]),
     "with phases between": on_edges(qml.IsingXY, qml.IsingZZ, lambda b, w: qml.RZ(b, w[0])),
     "two Trotter steps": lambda beta: qml.ApproxTimeEvolution(RING, beta, 2),
     "double excitations": lambda b: (
