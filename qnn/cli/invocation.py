@@ -99,6 +99,8 @@ class Invocation:
             dialect = dataclasses.replace(dialect, charset="utf-8", skip=0, decimal=".")
         table = formats.read_table(self.source, dialect, self.notes, expected)
         del self.source  # Its bytes may be many.
+        if self["output"]:
+            output.check_format(self["output"], table.n_rows)
         return table
 
     def target(self, table: Table) -> str:

@@ -15,6 +15,7 @@ from qnn.plot.style import GREY, LITERAL, axes, dot_style, group_style, legend, 
 
 _MOST_POINTS = 20_000
 _MOST_NAMED_NODES = 60
+_LETTERS_ACROSS = 36  # That fit side by side under the axes.
 _MOST_COUNTED_CLASSES, _MOST_NAMED_CLASSES = 12, 30
 
 
@@ -118,8 +119,9 @@ def confusion_matrix(actual: Any, predicted: Any, *, ax: Axes | None = None) -> 
     ax.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     named = range(0, len(classes), math.ceil(len(classes) / _MOST_NAMED_CLASSES))
     names = [short(classes[i]) for i in named]
-    slanted = {"rotation": 45, "ha": "right"} if len(names) * max(map(len, names)) > 36 else {}
-    ax.set_xticks(named, names, **slanted, **LITERAL)
+    crowded = len(names) * max(map(len, names)) > _LETTERS_ACROSS
+    angle, anchor = (45, "right") if crowded else (0, "center")
+    ax.set_xticks(named, names, rotation=angle, ha=anchor, **LITERAL)
     ax.set_yticks(named, names, **LITERAL)
     if len(classes) <= _MOST_COUNTED_CLASSES:
         for (row, column), number in np.ndenumerate(counts):

@@ -25,21 +25,22 @@ class Plane:
         width = self.rows.shape[1]
         default = getattr(X, "columns", [f"feature {i + 1}" for i in range(width)])
         self.names = [*(default if names is None else names), "row"][:2]
-        self._origin, self._down, self._up = np.zeros(width), np.eye(width, 2), np.eye(2, width)
+        self._origin = np.zeros(width)
+        self._to_plane, self._from_plane = np.eye(width, 2), np.eye(2, width)
         if width <= 2:
             return
         self._origin = self.rows.mean(axis=0)
         centred = self.rows - self._origin
         if classes is None:
             variances, vectors = np.linalg.eigh(centred.T @ centred)
-            self._down = vectors[:, [-1, -2]]
+            self._to_plane = vectors[:, [-1, -2]]
             shares = abs(variances[[-1, -2]]) / (variances.sum() or 1.0)
             self.names = [f"component {i + 1} ({s:.0%} of variance)" for i, s in enumerate(shares)]
         else:
             scale = np.where(np.ptp(self.rows, axis=0), centred.std(axis=0), 1.0)
-            self._down = _discriminants(centred / scale, classes) / scale[:, None]
+            self._to_plane = _discriminants(centred / scale, classes) / scale[:, None]
             self.names = [f"discriminant {i} of {width} features" for i in (1, 2)]
-        self._up = np.linalg.lstsq(centred @ self._down, centred)[0]
+        self._from_plane = np.linalg.lstsq(centred @ self._to_plane, centred)[0]
 
     def points(self) -> np.ndarray:
         """Where each row is drawn."""
@@ -49,11 +50,11 @@ class Plane:
         return points
 
     def project(self, rows: np.ndarray) -> np.ndarray:
-        return (rows - self._origin) @ self._down
+        return (rows - self._origin) @ self._to_plane
 
     def lift(self, points: np.ndarray) -> np.ndarray:
         """The typical row at each point of the plane."""
-        return points @ self._up + self._origin
+        return points @ self._from_plane + self._origin
 
 
 def _discriminants(rows: np.ndarray, classes: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterable
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,8 @@ from qnn.tables.numeric import Spelling, Written
 from qnn.tables.table import MISSING_NUMBER, MISSING_TEXT, Table
 from qnn.tables.wording import count, fold, listing
 
-Values = np.ndarray | pd.Categorical
+Values: TypeAlias = np.ndarray | pd.Categorical
+_COMMON_CLASS_ROWS = (5, 20)  # A twentieth of the rows is common, within these bounds.
 FEW_VALUES = 20  # As many as a category or a target may have in a table of any length.
 
 
@@ -131,7 +133,7 @@ def _refuse_class_taken_for_missing(table: Table, name: str, classes: pd.Categor
     said = table.missing_words(())
     short_codes = all(len(label) <= 3 and label[0].isupper() for label in classes.categories)
     for word, times in table.text(name)[classes.isna()].value_counts().items():
-        common = times >= max(5, table.n_rows / 20)
+        common = times >= np.clip(table.n_rows / 20, *_COMMON_CLASS_ROWS)
         if word.isalpha() and word.lower() not in said and (common or short_codes):
             raise ValueError(
                 f"{word!r} is in {count(times, 'row')} of {name!r}. Pass --categorical {name} if "

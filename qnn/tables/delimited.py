@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
-from qnn.tables import layout
+from qnn.errors import TooLargeError
+from qnn.tables import layout, limits
 from qnn.tables.numeric import is_number
 from qnn.tables.table import Dialect, Table
-from qnn.tables.wording import count
+from qnn.tables.wording import count, fold
 
 _TABS = "\t+"  # As a separator: runs of tabs, which line columns up.
 _NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -17,7 +18,7 @@ _MARKS = ("#", "%")
 _OPENING_COMMENTS = re.compile(r"(?:[ \t]*(?:[#%].*)?\n)*+")
 _APART_BY_SPACES = re.compile(r'(^|\s)[-+.\d]+\s+[-+.\d]+(\s|$)| "')
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 1000, 300_000
-_LONGEST_CELL = 1 << 24
+_LONGEST_LINE = 1 << 24
 
 
 def read(text: str, dialect: Dialect, notes: list[str], expected: Sequence[str] = ()) -> Table:
@@ -25,17 +26,20 @@ def read(text: str, dialect: Dialect, notes: list[str], expected: Sequence[str] 
     text = without_margins(text, dialect)
     if not re.search(r"[^\s,;]", text):
         raise ValueError("The file is empty.")
-    csv.field_size_limit(_LONGEST_CELL)
+    csv.field_size_limit(_LONGEST_LINE)
     # Opening comments stay out of the parser, where a quote in one could swallow the table.
     opening = next(_OPENING_COMMENTS.finditer(text))[0]
     body = text[len(opening) :]
     sample = _sample(body or opening)
     separator = _NAMED_SEPARATORS.get(dialect.delimiter or "", dialect.delimiter)
+    if [fold(sample[0].strip('"\n'))] == [*map(fold, expected)]:
+        separator = separator or ";"  # The one column that is wanted may hold commas and spaces.
     separator = separator or _find_separator(sample)
     if len(separator) != 1 and separator != _TABS:
         raise ValueError(f"--delimiter must be one character, tab or space; got {separator!r}.")
     first_rows = _split_each(sample, separator)
     width, _ = layout.longest_run(first_rows)
+    limits.check_shape(body.count("\n"), width)
 
     def is_comment(row: list[str]) -> bool:
         # Hashtags, colours and #N/A start rows of data, but those are of the table's width.
@@ -85,6 +89,8 @@ def _lines(text: str) -> Iterator[str]:
 
 def _sample(text: str) -> list[str]:
     end = text.find("\n", _SAMPLE_CHARACTERS) + 1 or len(text)
+    if end > _LONGEST_LINE:
+        raise TooLargeError(f"A line is over the limit of {_LONGEST_LINE:,} characters.")
     return list(islice(_lines(text[:end]), _SAMPLE_LINES))
 
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from qnn.tables import limits
 from qnn.tables.numeric import is_number
 from qnn.tables.table import MISSING_NUMBER, TEXT, Dialect, Table, gather
 from qnn.tables.wording import count, fold, listing
@@ -44,7 +43,6 @@ def arrange(
     if not top:
         raise ValueError("The table has no rows: every cell is empty.")
     width, _ = longest_run(top)
-    limits.check_shape(0, width)
     text = [[str(cell).strip() for cell in row] for row in top]
     start = _count_titles(text, width)
     first, title = text[start], text[start - 1] if start else []
@@ -104,15 +102,17 @@ def _filled(rows: Iterable[Row], notes: list[str]) -> Iterator[Row]:
 
 def _above_footnotes(rows: Iterator[Row], notes: list[str]) -> Iterator[Row]:
     """The rows above a line of underscores, under which statistics offices put their notes."""
+    width = 0
     for row in rows:
         if _FOOTNOTE_RULE.fullmatch(str(row[0])) and _is_blank(row[1:]):
             below = list(islice(rows, _ROWS_SEEN))
-            has_data = any(is_number(str(cell)) for line in below for cell in line[1:])
-            if len(below) < _ROWS_SEEN and not has_data:
+            cells = (str(cell) for line in below if len(line) >= width for cell in line[1:])
+            if len(below) < _ROWS_SEEN and not any(map(is_number, cells)):
                 notes.append(f"Skipped {count(len(below), 'line')} under a line of underscores.")
                 return
             yield from chain([row], below, rows)
             return
+        width = len(row)
         yield row
 
 
@@ -143,7 +143,7 @@ def _is_header(first: list[str], rest: list[list[str]], missing: set[str]) -> bo
     steps = np.diff(numbers)
     counts_up = len(steps) > 0 and (steps == 1).all() and not numbers[0] % 1
     # pandas names columns 0, 1, 2, and neither it nor R names the column of the rows' names.
-    over_row_names = not first[0] and len(below) > 1 and _are_row_names(below[:, 0])
+    over_row_names = not first[0] and len(below) > 1 and _are_row_names(list(below[:, 0]))
     from_pandas = first == ["", *map(str, range(len(first) - 1))] and over_row_names
     if from_pandas or (counts_up and numbers[0] == 0 and any(unseen)):
         return True

@@ -21,14 +21,18 @@ _CELLS_AT_ONCE = 1_000_000
 _EXCEL_ROWS = 1 << 20
 
 
-def check_format(path: Path) -> None:
-    """Refuse an extension that names a format which cannot be written."""
+def check_format(path: Path, n_rows: int = 0) -> None:
+    """Refuse an extension whose format cannot be written, or cannot hold so many rows."""
     suffix = source.unpacked_name(path).suffix.lower()
     known = (*source.FOREIGN_SUFFIXES, *formats.WORKBOOKS, *formats.GRAPHS, *formats.READERS)
     if suffix in known and suffix not in _WRITERS:
         raise ValueError(
             f"--output {path}: qnn does not write the {suffix} format. Use .csv, .tsv, .xlsx, "
             ".parquet or .jsonl."
+        )
+    if suffix == ".xlsx" and n_rows >= _EXCEL_ROWS:
+        raise ValueError(
+            f"--output {path}: a sheet holds {_EXCEL_ROWS:,} rows; use .csv or .parquet."
         )
 
 
@@ -64,7 +68,8 @@ def write(
             mark = _decimal_mark(table)
             separator = ";" if mark == "," else ","
             # One column shows no separator, and an edge list's spaces would not suit a new table.
-            if table.separator == ";" or (table.separator and with_input and len(table.names) > 1):
+            has_own = len(table.names) > 1 or table.dialect.delimiter
+            if table.separator and has_own and (with_input or table.separator == ";"):
                 separator = table.separator
             _delimited(unpacked, frame, "\t" if suffix == ".tsv" else separator, mark)
 
@@ -136,8 +141,6 @@ def _excel(file: IO[bytes], frame: pd.DataFrame) -> None:
     import openpyxl
     from openpyxl.cell import WriteOnlyCell
 
-    if len(frame) >= _EXCEL_ROWS:
-        raise ValueError(f"An Excel sheet holds {_EXCEL_ROWS:,} rows; write .csv or .parquet.")
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet()
 

@@ -157,3 +157,9 @@ def test_an_error_on_the_first_sheet_names_the_others(qnn_):
         pd.DataFrame({"x": [1, 4, 2], "y": [2, 8, 4]}).to_excel(book, sheet_name="Data")
     assert "--sheet chooses 'Data'" in qnn_.error("regress t.xlsx --target y")
     assert qnn_.json("regress t.xlsx --target y --sheet data")["coef"] == pytest.approx({"x": 2})
+
+
+def test_more_rows_than_a_sheet_holds_are_refused_before_training(qnn_, monkeypatch):
+    monkeypatch.setattr("qnn.tables.output._EXCEL_ROWS", 150)
+    monkeypatch.setattr("qnn.RUSClassifier.fit", lambda *_: pytest.fail("trained"))
+    assert "a sheet holds 150 rows" in qnn_.error("classify iris --output o.xlsx")

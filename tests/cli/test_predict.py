@@ -3,6 +3,7 @@
 import io
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -24,7 +25,7 @@ def train(qnn_):
 
 def new(*cells, header="x"):
     Path("new.csv").write_text("\n".join([header, *cells]) + "\n")
-    return "new.csv --delimiter ;"
+    return "new.csv"
 
 
 def predicted(qnn_, data, model="m.qnn"):
@@ -35,6 +36,7 @@ def predicted(qnn_, data, model="m.qnn"):
 def test_the_decimal_mark_is_remembered(qnn_, train, output):
     train(AREAS, f"--decimal , --output {output}")
     assert predicted(qnn_, new("2.500")) == [5000]
+    assert predicted(qnn_, new("2,5", "0,5")) == [5, 1]
     assert predicted(qnn_, output) == [price for _, price in AREAS]
 
 
@@ -117,3 +119,24 @@ def test_a_model_of_the_first_release_asks_where_it_cannot_know(qnn_):
     assert predicted(qnn_, "new.csv --decimal ,", OLD_MODEL) == [5006]
     assert "--numeric size" in qnn_.error("predict", OLD_MODEL, *row("50%").split())
     assert predicted(qnn_, "new.csv --numeric size", OLD_MODEL) == [7]
+
+
+@pytest.mark.parametrize("separator", ",;\t| ")
+@pytest.mark.parametrize("mark", ".,")
+def test_output_of_any_form_reads_back_to_the_same_predictions(qnn_, separator, mark):
+    rng = np.random.default_rng(ord(separator))
+    table = pd.DataFrame(
+        {
+            "tag": rng.choice(["#a", "=b", 'c "d", e; f', "-"], 16),
+            "mass": rng.integers(1000, 9999, 16) / 1000,
+            "share": [f"{share:.1%}".replace(".", mark) for share in rng.normal(size=16)],
+            "y": np.where(np.arange(16) % 5, rng.normal(size=16), np.nan),
+        }
+    )
+    table.to_csv("t.txt", sep=separator, decimal=mark, na_rep="?", index=False)
+    found = qnn_.json("regress t.txt --target y --rounds 3 --save m.qnn --output o.txt")
+    assert found["features"] == ["tag", "mass", "share"]
+    rows = pd.read_csv("o.txt", sep=separator, decimal=mark)
+    assert rows["mass"].tolist() == table["mass"].tolist()
+    for name in ("t.txt", "o.txt"):
+        assert predicted(qnn_, name) == rows["prediction"].tolist()

@@ -66,6 +66,7 @@ SAME = {
         ",", "   "
     ),
     "doubled tabs": CLEAN.replace(",", "\t").replace("\t7", "\t\t7"),
+    "a year in the footnotes": CLEAN + "_____\n© Office, 2024\n",
     "footnotes under a rule": "Table 12;;\n"
     + european(CLEAN)
     + '__________\n"Note: from 2011,\nby census."\n'

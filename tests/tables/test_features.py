@@ -135,7 +135,7 @@ def test_labels(table_of, cells, classes):
 
 @pytest.mark.parametrize(("others", "times"), [(["Asia", "Europe"], 83), (["AS", "EU"], 2)])
 def test_a_class_that_may_be_named_na(table_of, others, times):
-    text = "\n".join(["y", *others * 100, *["NA"] * times])
+    text = "\n".join(["y", *others * 2000, *["NA"] * times])
     with pytest.raises(ValueError, match=f"'NA' is in {times} rows.*--categorical y.*--missing NA"):
         columns.labels(table_of(text), "y")
     assert (columns.labels(table_of(text, categorical=("y",)), "y") == "NA").sum() == times

@@ -217,3 +217,12 @@ def test_rows_keep_their_order_across_pieces(table_of, monkeypatch):
     table = table_of("a;c\n" + "".join(f"{i},5;k{i % 7}\n" for i in n))
     frame = features.choose(table)
     np.testing.assert_array_equal([frame["a"], frame["c"].cat.codes], [n + 0.5, n % 7])
+
+
+def test_text_past_a_limit_is_refused_before_it_is_split(read, monkeypatch):
+    monkeypatch.setattr("qnn.tables.layout.arrange", None)
+    monkeypatch.setattr(limits, "MAX_CELLS", 1000)
+    with pytest.raises(TooLargeError, match="1,000 cells"):
+        read("0,1\n" * 501)
+    with pytest.raises(TooLargeError, match="A line is over"):
+        read("0," * 9_000_000)
