@@ -10,46 +10,18 @@ import numpy as np
 import pennylane as qml
 from pennylane.measurements import CountsMP, MeasurementProcess
 from pennylane.operation import Operator
-from pennylane.ops import Adjoint, Conditional, MeasurementValue, MidMeasure
+from pennylane.ops import Conditional, MeasurementValue, MidMeasure
 from pennylane.ops.qubit import BasisStateProjector
 
 from qnn._arrays import is_traced
 from qnn.errors import TooLargeError
 
-# `qml.defer_measurements` writes postselection as a projector.
-MEASURING = (MidMeasure, BasisStateProjector)
-
 
 def is_postselection(op: Operator) -> bool:
+    # `qml.defer_measurements` writes postselection as a projector.
     return isinstance(op, BasisStateProjector) or (
         isinstance(op, MidMeasure) and op.postselect is not None
     )
-
-
-class Invertible(qml.operation.Operation):
-    """A measurement in a wrapper that `qml.adjoint` accepts, so that a circuit can be folded.
-
-    A deferred measurement is unitary, and its inverse is what the adjoint of this stands for.
-    """
-
-    num_params = 0
-
-    def __init__(self, wires: Any, measurement: Operator) -> None:
-        super().__init__(wires=wires)
-        self.hyperparameters["measurement"] = measurement
-
-    @property
-    def measurement(self) -> Operator:
-        op = self.hyperparameters["measurement"]
-        return op.map_wires(dict(zip(op.wires, self.wires, strict=True)))
-
-
-def without_adjoints(op: Operator) -> tuple[Operator, bool]:
-    """The operator inside any number of `qml.adjoint`, and whether they invert it."""
-    inverted = False
-    while isinstance(op, Adjoint):
-        op, inverted = op.base, not inverted
-    return op, inverted
 
 
 @dataclass(frozen=True)
@@ -57,6 +29,7 @@ class KnownWire:
     """Stands in a measurement for a wire whose bit is known, and so takes no wire of the device."""
 
     wire: Hashable
+    bit: int
 
 
 class Deferral:
@@ -71,7 +44,8 @@ class Deferral:
         operations: The new gates.
         measurements: The old measurements, on the wires that now hold what they read.
         flags: The bit that each postselected wire must show, in circuit order.
-        known: The flags, and the bit of each `KnownWire` in the measurements.
+        n_wires: The circuit's own wires and the fresh ones.
+        is_pure: Whether every measurement is postselected, so that a pure state stays pure.
     """
 
     @qml.QueuingManager.stop_recording()
@@ -81,20 +55,14 @@ class Deferral:
         device_wires: Sequence[Hashable] | None = None,
         dynamic: bool = True,
     ) -> None:
-        folded = any(isinstance(without_adjoints(op)[0], Invertible) for op in tape.operations)
-        self._dynamic = dynamic and not folded
+        self._dynamic = dynamic
         self.operations: list[Operator] = []
         self.flags: dict[Hashable, int] = {}
-        self.known: dict[Hashable, int] = {}
         self._moved: dict[Hashable, Hashable] = {}
         # Postselected wires that are not in use again yet: the bit that each goes on with, and
         # the gates that wait to see whether anything will depend on them.
-        self._spent: dict[Hashable, int] = {}
+        self._spent = {wire: wire.bit for wire in tape.wires if isinstance(wire, KnownWire)}
         self._waiting: dict[Hashable, list[Operator]] = defaultdict(list)
-        # To invert and repeat a postselection: each wire's flags so far, with the bit that it
-        # went on with, and the fresh wire that followed each flag.
-        self._history: dict[Hashable, list[tuple[Hashable, int]]] = defaultdict(list)
-        self._successors: dict[Hashable, Hashable] = {}
         # By the id of a measurement: its postselected outcome, or else the measurement as moved,
         # and the wire that holds its outcome at the end.
         self._outcomes: dict[str, int] = {}
@@ -107,8 +75,8 @@ class Deferral:
             for measured in value.measurements
         }
         everywhere = all_wires(tape, device_wires)
-        self._used = set(tape.wires)
-        self._idle = [wire for wire in everywhere if wire not in self._used]
+        self._used = set(tape.wires).difference(self._spent)
+        self._idle = [wire for wire in everywhere if wire not in tape.wires.labels]
         numbers = (int(wire) for wire in everywhere if isinstance(wire, int | np.integer))
         self._unused = chain(self._idle, count(max(numbers, default=-1) + 1))
 
@@ -116,12 +84,17 @@ class Deferral:
             self._add(op)
         measurements = (with_wires(each, everywhere) for each in tape.measurements)
         self.measurements = [self._moved_measurement(each) for each in measurements]
-        self.known |= self.flags
-        if device_wires and len(self._used) > len(device_wires):
+        self.is_pure = not self._live
+        self.n_wires = len(self._used)
+        if device_wires and self.n_wires > len(device_wires):
             raise TooLargeError(
-                f"With postselection deferred, the circuit needs {len(self._used)} wires, and the "
+                f"With postselection deferred, the circuit needs {self.n_wires} wires, and the "
                 f"device has {len(device_wires)}. Give it more, or leave `wires` out."
             )
+
+    def known_bit(self, wire: Hashable) -> int | None:
+        """The bit that a wire of the new measurements shows in every successful shot, if any."""
+        return wire.bit if isinstance(wire, KnownWire) else self.flags.get(wire)
 
     def _fresh(self) -> Hashable:
         wire = next(self._unused)
@@ -132,82 +105,52 @@ class Deferral:
         """Where each wire now is, once the spent ones among `wires` have moved to fresh ones."""
         for wire in wires:
             if wire in self._spent:
-                flag = self._moved.get(wire, wire)
-                if flag not in self._successors:
-                    self._successors[flag] = self._fresh()
-                self._moved[wire] = self._successors[flag]
+                self._moved[wire] = self._fresh()
                 if self._spent.pop(wire):
                     self.operations.append(qml.X(self._moved[wire]))
                 self.operations += [op.map_wires(self._moved) for op in self._waiting.pop(wire, [])]
         return self._moved
 
     def _add(self, op: Operator) -> None:
-        base, inverted = without_adjoints(op)
-        if isinstance(base, Conditional):
-            self._add_conditional(base.meas_val, qml.adjoint(base.base) if inverted else base.base)
-        elif isinstance(base, Invertible):
-            (self._invert if inverted else self._add)(base.measurement)
-        elif not isinstance(base, MEASURING):
-            self._add_gate(op)
-        elif isinstance(base, BasisStateProjector):
-            for wire, bit in zip(base.wires, base.data[0], strict=True):
+        if isinstance(op, BasisStateProjector):
+            for wire, bit in zip(op.wires, op.data[0], strict=True):
                 self._postselect(wire, int(bit))
-        elif base.postselect is not None:
-            bit = self._outcomes[base.meas_uid] = int(base.postselect)
-            self._record[base.meas_uid] = self._postselect(base.wires[0], bit, base.reset)
+        elif is_postselection(op):
+            bit = self._outcomes[op.meas_uid] = int(op.postselect)
+            self._record[op.meas_uid] = self._postselect(op.wires[0], bit, op.reset)
+        elif isinstance(op, MidMeasure):
+            self._add_measurement(op)
+        elif isinstance(op, Conditional):
+            self._add_conditional(op.meas_val, op.base)
         else:
-            self._add_measurement(base)
+            self._add_gate(op)
 
     def _add_gate(self, op: Operator) -> None:
         # Noise after an ancilla's last measurement should not cost a wire. A gate that gives the
         # result a batch axis or a gradient is always kept.
-        spent = len(op.wires) == 1 and op.wires[0] in self._spent
-        if spent and not any(map(is_traced, op.data)) and op.batch_size is None:
-            self._waiting[op.wires[0]].append(op)
+        wires = op.wires.labels
+        spent = len(wires) == 1 and wires[0] in self._spent
+        if spent and not any(is_traced(value) or np.ndim(value) for value in op.data):
+            self._waiting[wires[0]].append(op)
             return
-        moved = self._locate(op.wires)
-        self.operations.append(op.map_wires(moved) if moved.keys() & op.wires else op)
+        moved = self._locate(wires)
+        self.operations.append(op if moved.keys().isdisjoint(wires) else op.map_wires(moved))
 
     def _postselect(self, wire: Hashable, bit: int, reset: bool = False) -> Hashable:
         flag = self._locate([wire]).get(wire, wire)
         self.flags[flag] = bit
         self._spent[wire] = 0 if reset else bit
-        self._history[wire].append((flag, self._spent[wire]))
         return flag
 
     def _add_measurement(self, op: MidMeasure) -> None:
         moved = self._live[op.meas_uid] = op.map_wires(self._locate(op.wires))
-        if op.meas_uid not in self._record and (
-            op.meas_uid in self._read_at_end or not self._dynamic
-        ):
+        if op.meas_uid in self._read_at_end or not self._dynamic:
             self._record[op.meas_uid] = self._fresh()
-        if not self._dynamic:
-            self.operations += self._as_gates(moved)
-            return
-        if op.meas_uid in self._record:
             self.operations.append(qml.CNOT([moved.wires[0], self._record[op.meas_uid]]))
-        self.operations.append(moved)
-
-    def _as_gates(self, op: MidMeasure) -> list[Operator]:
-        wire, record = op.wires[0], self._record[op.meas_uid]
-        copy = qml.CNOT([wire, record])
-        return [copy, qml.CNOT([record, wire])] if op.reset else [copy]
-
-    def _invert(self, op: Operator) -> None:
-        if isinstance(op, MidMeasure) and op.meas_uid not in self._record:
-            raise ValueError("Apply qml.defer_measurements before folding, or leave it out.")
-        if not is_postselection(op):
-            self.operations += reversed(self._as_gates(op.map_wires(self._locate(op.wires))))
-            return
-        for wire in op.wires:
-            flag, bit = self._history[wire].pop()
-            if wire in self._spent:
-                del self._spent[wire]
-                self._waiting.pop(wire, None)
-            elif bit:
-                self.operations.append(qml.X(self._moved[wire]))
-            self._moved[wire] = flag
-            del self.flags[flag]
+        if self._dynamic:
+            self.operations.append(moved)
+        elif op.reset:
+            self.operations.append(qml.CNOT([self._record[op.meas_uid], moved.wires[0]]))
 
     def _add_conditional(self, value: MeasurementValue, gate: Operator) -> None:
         ids = [measured.meas_uid for measured in value.measurements]
@@ -233,7 +176,7 @@ class Deferral:
         if measurement.mv is not None:
             values = [
                 MeasurementValue(
-                    [MidMeasure(self._record[each.meas_uid]) for each in value.measurements],
+                    [MidMeasure([self._outcome_wire(each)]) for each in value.measurements],
                     value.processing_fn if value.has_processing else None,
                 )
                 for value in _values_read(measurement)
@@ -245,9 +188,13 @@ class Deferral:
         if measurement.obs is None:
             untouched = {wire: bit for wire, bit in self._spent.items() if not self._waiting[wire]}
             bits = dict.fromkeys(self._idle, 0) | untouched
-        self.known |= {KnownWire(wire): bit for wire, bit in bits.items()}
+        known = {wire: KnownWire(wire, bit) for wire, bit in bits.items()}
         located = self._locate(wire for wire in measurement.wires if wire not in bits)
-        return measurement.map_wires(located | {wire: KnownWire(wire) for wire in bits})
+        return measurement.map_wires(located | known)
+
+    def _outcome_wire(self, op: MidMeasure) -> Hashable:
+        # A measurement that was deferred before is no longer in the circuit, and names its wire.
+        return self._record.get(op.meas_uid, self._moved.get(op.wires[0], op.wires[0]))
 
 
 def all_wires(

@@ -32,17 +32,17 @@ def unchanged(tape: QuantumScript) -> Batch:
 
 
 def postselects(tape: QuantumScript) -> bool:
-    return any(map(is_postselection, opened(tape.operations)))
+    return any(map(is_postselection, _opened(tape.operations)))
 
 
-def opened(operations: Sequence[Operator]) -> Iterator[Operator]:
+def _opened(operations: Sequence[Operator]) -> Iterator[Operator]:
     """The operations, with each template that measures inside replaced by its gates."""
     for op in operations:
         # Of PennyLane's own operators, only these hold gates that a user chose.
         holds_any = isinstance(op, SubroutineOp | qml.ops.Prod)
         if (holds_any or not type(op).__module__.startswith("pennylane.")) and op.has_decomposition:
             with qml.QueuingManager.stop_recording():
-                inside = list(opened(op.decomposition()))
+                inside = list(_opened(op.decomposition()))
             if any(isinstance(gate, qml.ops.MidMeasure) for gate in inside):
                 yield from inside
                 continue
@@ -57,7 +57,7 @@ def joint_circuits(tape: QuantumScript, host: Host) -> Batch:
         return unchanged(tape)
     deferral = deferral_on(host, tape)
     _require_room(deferral, host, tape.batch_size)
-    backprop = host.backpropagates(QuantumScript([], [qml.probs(tape.wires)], shots=tape.shots))
+    backprop = host.backpropagates(QuantumScript([], [qml.probs()], shots=tape.shots))
     _refuse_differences_of_states(tape, host)
     ask = _safe_probabilities(tape, host, backprop)
 
@@ -85,8 +85,8 @@ def joint_circuits(tape: QuantumScript, host: Host) -> Batch:
     return tapes, lambda results: combine(restore(results), tape.shots.total_shots)
 
 
-def deferral_on(host: Host, tape: QuantumScript) -> Deferral:
-    """The deferral of `tape` that suits the device."""
+def deferral_on(host: Host, tape: QuantumScript, unitary: bool = False) -> Deferral:
+    """The deferral of `tape` that suits the device. If `unitary`, no measurement stays in it."""
     for measurement in tape.measurements:
         if not isinstance(measurement, SAMPLED + readers.AVERAGED + OF_STATES):
             raise ValueError(
@@ -94,15 +94,7 @@ def deferral_on(host: Host, tape: QuantumScript) -> Deferral:
                 "density_matrix, purity, vn_entropy and mutual_info. Return one of those in "
                 f"place of {type(measurement).__name__}."
             )
-    operations = list(opened(tape.operations))
-    unselected = any(
-        isinstance(op, qml.ops.MidMeasure) and op.postselect is None for op in operations
-    )
-    if unselected and not host.mixed and any(type(each) is StateMP for each in tape.measurements):
-        raise ValueError(
-            "A measurement that is not postselected leaves a mixed state, which qml.state cannot "
-            "hold. Use qml.density_matrix."
-        )
+    operations = list(_opened(tape.operations))
     # PennyLane would take finite differences of a conditional gate, even with shots.
     conditional = (op for op in operations if isinstance(op, qml.ops.Conditional))
     trainable = any(qml.math.requires_grad(value) for op in conditional for value in op.data)
@@ -112,12 +104,12 @@ def deferral_on(host: Host, tape: QuantumScript) -> Deferral:
     left_to_device = bool(tape.shots) or (host.wires is None and not of_states)
     whole = QuantumScript(operations, tape.measurements, shots=tape.shots)
     dynamic = host.hardware or (left_to_device and not trainable)
-    return Deferral(_with_true_snapshots(whole, host), host.wires, dynamic)
+    return Deferral(_with_true_snapshots(whole, host), host.wires, dynamic and not unitary)
 
 
 def _require_room(deferral: Deferral, host: Host, batch_size: int | None) -> None:
     if bits := bits_per_wire(host.device):
-        n_wires = QuantumScript(deferral.operations).num_wires
+        n_wires = deferral.n_wires
         advice = f"With postselection deferred, the circuit has {n_wires} wires."
         require_memory((2,) * (n_wires * bits), GENERAL_BYTES * (batch_size or 1), advice)
 
@@ -141,7 +133,8 @@ def _safe_probabilities(tape: QuantumScript, host: Host, backprop: bool) -> read
     if backprop or not host.diff_method or host.max_diff > 1:
         return partial(readers.probabilities_of, mixed=backprop and host.mixed)
     # A second derivative would see the division alone, and take the circuit's for zero.
-    once = partial(differentiable_once, sources=tape.get_parameters(trainable_only=False))
+    traced = filter(is_traced, tape.get_parameters(trainable_only=False))
+    once = partial(differentiable_once, sources=[sum(value.sum() for value in traced)])
     return lambda wires: (qml.probs(wires=wires), once)
 
 
@@ -150,6 +143,11 @@ def _reader(
 ) -> Reader:
     if isinstance(part, SAMPLED):
         return readers.SampleReader(part, deferral)
+    if type(part) is StateMP and not (deferral.is_pure or host.mixed):
+        raise ValueError(
+            "A measurement that is not postselected leaves a mixed state, which qml.state cannot "
+            "hold. Use qml.density_matrix."
+        )
     if isinstance(part, OF_STATES):
         # Lightning simulates its idle wires too.
         return readers.StateReader(part, deferral, () if host.mixed else host.wires or ())

@@ -7,16 +7,19 @@ QNode's results. So the deferral comes last, and no tool is handed its tapes wit
 from typing import Any
 
 import pennylane as qml
+from pennylane.ops import MidMeasure
 from pennylane.tape import QuantumScript
 from pennylane.transforms.core import BoundTransform
 
 from qnn.postselection import internals
-from qnn.postselection.deferral import MEASURING, Invertible, without_adjoints
+from qnn.postselection.deferral import is_postselection
 from qnn.postselection.host import Host
-from qnn.postselection.joint import Batch, deferral_on, opened, postselects, unchanged
+from qnn.postselection.joint import Batch, deferral_on, postselects, unchanged
 
-# These cannot read a measurement in mid-circuit, and change nothing but gates.
-NEED_PLAIN_GATES = (
+# These rewrite gates, and can neither read nor invert a measurement in mid-circuit.
+NEED_UNITARY = (
+    qml.noise.fold_global,
+    qml.noise.mitigate_with_zne,
     qml.transforms.clifford_t_decomposition,
     qml.transforms.pattern_matching_optimization,
     qml.transforms.match_controlled_iX_gate,
@@ -25,13 +28,11 @@ NEED_PLAIN_GATES = (
 # These compute with a circuit as if it were unitary, as do all of PennyLane's final transforms:
 # gradients, metric tensors, spectra and matrices.
 ASSUME_UNITARY = (
-    *NEED_PLAIN_GATES,
     qml.cut_circuit,
     qml.cut_circuit_mc,
     qml.apply_controlled_Q,
     qml.quantum_monte_carlo,
 )
-FOLDING = (qml.noise.fold_global, qml.noise.mitigate_with_zne)
 
 
 def is_step(step: BoundTransform, *transforms: Any) -> bool:
@@ -40,49 +41,45 @@ def is_step(step: BoundTransform, *transforms: Any) -> bool:
 
 def ending_with(deferral: BoundTransform, steps: list[BoundTransform]) -> qml.CompilePipeline:
     """A pipeline of the steps and then the deferral, or one that refuses to postselect."""
-    before, after = [adapted for step in steps for adapted in _adapted(step)], [deferral]
-    while before and is_step(before[-1], *NEED_PLAIN_GATES):
-        after.insert(1, before.pop())
-    for step in before:
+    for step in steps:
         if step.is_final_transform or is_step(step, *ASSUME_UNITARY):
             name = step.tape_transform.__name__.strip("_")
             return qml.CompilePipeline([_refused(tool=name), deferral, *steps])
-    return qml.CompilePipeline(before + after)
+    host = deferral.kwargs["host"]
+    return qml.CompilePipeline([*(_adapted(step, host) for step in steps), deferral])
 
 
-def _adapted(step: BoundTransform) -> list[BoundTransform]:
+def _adapted(step: BoundTransform, host: Host) -> BoundTransform:
     """A step in a form that lets through the measurements that are still to be deferred."""
-    if is_step(step, *FOLDING):
-        return [BoundTransform(_wrap_measurements), step, BoundTransform(_unwrap_measurements)]
+    if is_step(step, *NEED_UNITARY):
+        return _on_deferred_gates(step=step, host=host)
     # The next two come from a device's own pipeline.
     if is_step(step, qml.defer_measurements) and "allow_postselect" in step.kwargs:
-        return [qml.defer_measurements(**step.kwargs | {"allow_postselect": True})]
+        return qml.defer_measurements(**step.kwargs | {"allow_postselect": True})
     if is_step(step, qml.devices.preprocess.decompose) and not step.args:
 
         def accepted(op: qml.operation.Operator) -> bool:
-            measures = isinstance(without_adjoints(op)[0], (*MEASURING, Invertible))
+            measures = is_postselection(op) or isinstance(op, MidMeasure)
             return measures or step.kwargs["stopping_condition"](op)
 
-        return [qml.devices.preprocess.decompose(**step.kwargs | {"stopping_condition": accepted})]
-    return [step]
+        return qml.devices.preprocess.decompose(**step.kwargs | {"stopping_condition": accepted})
+    return step
 
 
 @qml.transform
 @qml.QueuingManager.stop_recording()
-def _wrap_measurements(tape: QuantumScript) -> Batch:
+def _on_deferred_gates(tape: QuantumScript, step: BoundTransform, host: Host) -> Batch:
+    """Apply `step` to the unitary part of the deferred circuit, and postselect at the end."""
     if not postselects(tape):
-        return unchanged(tape)
-    operations = opened(tape.operations)
-    wrapped = [Invertible(op.wires, op) if isinstance(op, MEASURING) else op for op in operations]
-    return unchanged(tape.copy(operations=wrapped))
-
-
-@qml.transform
-@qml.QueuingManager.stop_recording()
-def _unwrap_measurements(tape: QuantumScript) -> Batch:
-    """Leave only the inverses wrapped, so that a noise model can tell the measurements."""
-    operations = [op.measurement if isinstance(op, Invertible) else op for op in tape.operations]
-    return unchanged(tape.copy(operations=operations))
+        return step(tape)
+    # A snapshot has no one place in a circuit that is folded.
+    gates = [op for op in tape.operations if not isinstance(op, qml.Snapshot)]
+    deferral = deferral_on(host, tape.copy(operations=gates), unitary=True)
+    tapes, finish = step(QuantumScript(deferral.operations, deferral.measurements, tape.shots))
+    flags = [
+        qml.measure(wire, postselect=bit).measurements[0] for wire, bit in deferral.flags.items()
+    ]
+    return [each.copy(operations=each.operations + flags) for each in tapes], finish
 
 
 @qml.transform
@@ -104,16 +101,14 @@ def undivided(tape: QuantumScript, host: Host, defer: bool) -> Batch:
     """The tape for tools that take it from a QNode and leave its postprocessing behind."""
     if not postselects(tape):
         return unchanged(tape)
-    operations, measurements, flags = tape.operations, tape.measurements, []
+    operations = tape.operations
+    marked = [PostselectedMP(each.obs, each.wires) for each in tape.measurements]
     if defer:
         deferral = deferral_on(host, tape)
-        operations, measurements = deferral.operations, deferral.measurements
-        flags = list(deferral.flags)
-    known = deferral.known if defer else {}
-    marked = [
-        PostselectedMP(each.obs, [wire for wire in each.wires if wire not in known] + flags)
-        for each in measurements
-    ]
+        operations, marked = deferral.operations, []
+        for each in deferral.measurements:
+            unknown = [wire for wire in each.wires if deferral.known_bit(wire) is None]
+            marked.append(PostselectedMP(each.obs, [*unknown, *deferral.flags]))
     new = QuantumScript(operations, marked, shots=tape.shots)
     new.trainable_params = qml.math.get_trainable_indices(new.get_parameters(trainable_only=False))
     return unchanged(new)
@@ -122,13 +117,17 @@ def undivided(tape: QuantumScript, host: Host, defer: bool) -> Batch:
 class PostselectedMP(internals.NamedMeasurement):
     """A measurement to look at and not to run, since its result would still need dividing."""
 
-    def __init__(self, obs: qml.operation.Operator | None, wires: list[Any]) -> None:
+    def __init__(self, obs: qml.operation.Operator | None, wires: Any) -> None:
         super().__init__(obs=obs)
         self._read = qml.wires.Wires(wires)
 
     @property
     def wires(self) -> qml.wires.Wires:
         return self._read
+
+    def map_wires(self, wire_map: dict[Any, Any]) -> "PostselectedMP":
+        obs = None if self.obs is None else self.obs.map_wires(wire_map)
+        return PostselectedMP(obs, [wire_map.get(wire, wire) for wire in self.wires])
 
     def _refuse(self, *_: Any, **__: Any) -> Any:
         raise ValueError(

@@ -55,7 +55,8 @@ class Reader:
 
     def __init__(self, part: MeasurementProcess, deferral: Deferral) -> None:
         self.part, self.deferral = part, deferral
-        self.known = {wire: deferral.known[wire] for wire in part.wires if wire in deferral.known}
+        bits = {wire: deferral.known_bit(wire) for wire in part.wires}
+        self.known = {wire: bit for wire, bit in bits.items() if bit is not None}
         self.unknown = [wire for wire in part.wires if wire not in self.known]
         self.flags = list(deferral.flags)
 
@@ -162,7 +163,7 @@ class StateReader(Reader):
         circuit = qml.tape.QuantumScript(deferral.operations, deferral.measurements)
         self._batched = circuit.batch_size is not None
         wires = dict.fromkeys([*self.unknown, *circuit.wires, *device_wires])
-        order = [wire for wire in wires if wire not in deferral.known] + self.flags
+        order = [wire for wire in wires if deferral.known_bit(wire) is None] + self.flags
         self.joint = kinds.StateMP(wires=qml.wires.Wires(order))
 
     def __call__(self, result: Any, shots: int | None) -> Any:

@@ -60,8 +60,9 @@ def _on_qnode(self: Any, qnode: qml.QNode, args: tuple, options: dict) -> qml.QN
 
 
 @defer_postselection.register(FunctionType)
-def _on_function(function: FunctionType, *args: Any, **options: Any) -> None:
-    # On a quantum function PennyLane would drop the division without a word.
+@defer_postselection.register(qml.devices.Device)
+def _on_anything_else(target: Any, *args: Any, **options: Any) -> None:
+    # On a quantum function PennyLane would drop the division, and on a device it would shift it.
     raise TypeError("defer_postselection transforms a QNode: put it above @qml.qnode.")
 
 

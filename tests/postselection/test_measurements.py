@@ -250,6 +250,21 @@ def test_snapshots_on_a_noisy_device():
     np.testing.assert_allclose(qml.snapshots(circuit)()["first"], [0.5, 0.5])
 
 
+@pytest.mark.parametrize("order", [1, 2])
+def test_extrapolation_removes_most_of_the_noise(order):
+    def circuit():
+        qnn.rus_neuron([], 1.05, [], range(order), order)
+        return qml.expval(qml.Z(order))
+
+    device = qml.noise.insert(qml.device("default.mixed"), qml.DepolarizingChannel, 0.005)
+    noisy = qnn.defer_postselection(qml.QNode(circuit, device))
+    mitigated = qml.noise.mitigate_with_zne(
+        noisy, [1, 3, 5], qml.noise.fold_global, qml.noise.richardson_extrapolate
+    )
+    exact = reference.value(circuit)
+    assert abs(mitigated() - exact) < abs(noisy() - exact) / 10
+
+
 def test_the_fisher_information_of_a_neuron():
     def circuit(x):
         qml.RY(x[0], 0)

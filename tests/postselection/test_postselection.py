@@ -1,7 +1,10 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pennylane as qml
 import pytest
+from matplotlib import pyplot
 from pennylane import numpy as pnp
 from scipy.sparse import csr_matrix
 
@@ -173,8 +176,9 @@ def test_no_survivors(measure):
 
 
 def test_uses_that_would_lose_the_division_are_refused():
-    with pytest.raises(TypeError, match="above @qml"):
-        qnn.defer_postselection(bell)
+    for target in (bell, qml.device("default.qubit")):
+        with pytest.raises(TypeError, match="above @qml"):
+            qnn.defer_postselection(target)
     with pytest.raises(ValueError, match=r"qml\.grad"):
         qml.gradients.param_shift(deferred(bell))(pnp.array(0.512))
 
@@ -247,6 +251,12 @@ def test_drawings_show_each_level(device):
         assert "┤↗" not in qml.draw(node, level=level)(0.5)
 
 
+def test_a_figure_of_the_circuit_that_tools_get():
+    figure, _ = qml.draw_mpl(qml.map_wires(deferred(bell), {0: "a"}), level="user")(0.5)
+    assert [text.get_text() for text in figure.axes[0].texts][:2] == ["a", "1"]
+    pyplot.close(figure)
+
+
 def test_applying_it_twice_or_changing_the_device_afterwards():
     node = qnn.defer_postselection(deferred(bell))
     assert len(node.compile_pipeline) == 1
@@ -262,10 +272,34 @@ def test_folding_leaves_a_circuit_without_noise_as_it_is(seed, scale):
     angles = np.random.default_rng(seed).normal(size=(3, 4))
     folded = qml.noise.fold_global(deferred(circuit), scale)
     np.testing.assert_allclose(folded(angles), reference.value(circuit, angles), atol=1e-10)
-    widths = [
-        qml.workflow.construct_tape(each)(angles).num_wires for each in (folded, deferred(circuit))
-    ]
-    assert widths[0] <= widths[1] + 1
+
+
+@pytest.mark.parametrize("name", MEASUREMENTS)
+@pytest.mark.parametrize(
+    "tool", [qml.defer_measurements, partial(qml.noise.fold_global, scale_factor=2)]
+)
+def test_a_circuit_that_was_deferred_in_part_before(tool, name):
+    circuit = random_circuit(3, MEASUREMENTS[name])
+    angles = np.random.default_rng(3).normal(size=(3, 4))
+    found, expected = tool(deferred(circuit)), qml.QNode(circuit, qml.device("default.qubit"))
+    np.testing.assert_allclose(
+        *(np.hstack(jax.tree.leaves(each(angles))) for each in (found, expected))
+    )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_passes_that_move_wires_or_cannot_read_measurements(seed):
+    def circuit(angles):
+        qml.RY(1.0, 2), qml.measure(2, postselect=1), qml.SWAP([1, 2])
+        return random_circuit(seed, lambda _: qml.probs(wires=[2, 0, 1]))(angles)
+
+    angles = np.random.default_rng(seed).normal(size=(3, 4))
+    for node in (
+        qml.transforms.undo_swaps(qml.noise.fold_global(deferred(circuit), 3)),
+        qml.noise.fold_global(qml.defer_measurements(deferred(circuit)), 3),
+        qml.transforms.match_controlled_iX_gate(deferred(circuit)),
+    ):
+        np.testing.assert_allclose(node(angles), reference.value(circuit, angles), atol=1e-10)
 
 
 def test_observables_that_look_alike_do_not_share_the_wrong_basis():

@@ -347,7 +347,6 @@ TRANSFORMS = {
     "shadow_state": Row(
         partial(qml.shadows.shadow_state, wires=[0]), lambda node: node(X), "assumes a circuit"
     ),
-    "param_shift_cv": refused(partial(gradients.param_shift_cv, dev=None)),
     "decomp_inspector": refused(transforms.decomp_inspector),
 }
 # These take a QNode and return something else, so there is only one order.
@@ -432,6 +431,8 @@ OTHER_TOOLS = {
 NOT_IN_THE_TABLE = {
     # PennyLane itself refuses these on any QNode, or on any of these circuits.
     *("dynamic_one_shot", "gridsynth", "pulse_odegen", "stoch_pulse_grad", "rowcol"),
+    # This is for continuous variables.
+    "param_shift_cv",
     # These call the QNode as any function, and take the frequencies that they are given.
     *("RotosolveOptimizer", "RotoselectOptimizer"),
     # These need more wires. The first is ordered with the other pattern matchers.
