@@ -24,6 +24,10 @@ def is_postselection(op: Operator) -> bool:
     )
 
 
+def is_measurement(op: Operator) -> bool:
+    return isinstance(op, MidMeasure | BasisStateProjector)
+
+
 @dataclass(frozen=True)
 class KnownWire:
     """Stands in a measurement for a wire whose bit is known, and so takes no wire of the device."""

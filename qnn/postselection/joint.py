@@ -12,15 +12,20 @@ from pennylane.tape import QuantumScript
 from pennylane.templates.core import SubroutineOp
 
 from qnn._arrays import is_traced
-from qnn.devices.kinds import bits_per_wire
 from qnn.devices.measured import differentiable_once
 from qnn.errors import NoSurvivorsError
 from qnn.postselection import readers
-from qnn.postselection.deferral import Deferral, all_wires, is_postselection, with_wires
+from qnn.postselection.deferral import (
+    Deferral,
+    all_wires,
+    is_measurement,
+    is_postselection,
+    with_wires,
+)
 from qnn.postselection.host import Host
 from qnn.postselection.readers import OF_STATES, SAMPLED, Reader
 from qnn.postselection.settings import Setting, place, terms
-from qnn.simulator.memory import GENERAL_BYTES, require_memory
+from qnn.simulator.memory import circuit_bytes, require_bytes
 from qnn.simulator.repairs import repaired
 
 # What a transform returns: tapes, and the function that turns their results into one.
@@ -43,7 +48,7 @@ def _opened(operations: Sequence[Operator]) -> Iterator[Operator]:
         if (holds_any or not type(op).__module__.startswith("pennylane.")) and op.has_decomposition:
             with qml.QueuingManager.stop_recording():
                 inside = list(_opened(op.decomposition()))
-            if any(isinstance(gate, qml.ops.MidMeasure) for gate in inside):
+            if any(map(is_measurement, inside)):
                 yield from inside
                 continue
         yield op
@@ -56,10 +61,12 @@ def joint_circuits(tape: QuantumScript, host: Host) -> Batch:
     if not (asks_success or postselects(tape)):
         return unchanged(tape)
     deferral = deferral_on(host, tape)
-    _require_room(deferral, host, tape.batch_size)
     backprop = host.backpropagates(QuantumScript([], [qml.probs()], shots=tape.shots))
-    _refuse_differences_of_states(tape, host)
-    ask = _safe_probabilities(tape, host, backprop)
+    traced = list(filter(is_traced, tape.get_parameters(trainable_only=False)))
+    _require_room(tape, deferral, host, backprop and bool(traced))
+    if traced:
+        _refuse_differences_of_states(tape, host)
+    ask = _safe_probabilities(traced, host, backprop)
 
     settings: list[Setting] = []
     sums = [
@@ -107,20 +114,27 @@ def deferral_on(host: Host, tape: QuantumScript, unitary: bool = False) -> Defer
     return Deferral(_with_true_snapshots(whole, host), host.wires, dynamic and not unitary)
 
 
-def _require_room(deferral: Deferral, host: Host, batch_size: int | None) -> None:
-    if bits := bits_per_wire(host.device):
-        n_wires = deferral.n_wires
-        advice = f"With postselection deferred, the circuit has {n_wires} wires."
-        require_memory((2,) * (n_wires * bits), GENERAL_BYTES * (batch_size or 1), advice)
+def _require_room(tape: QuantumScript, deferral: Deferral, host: Host, keeps_states: bool) -> None:
+    n_bytes = circuit_bytes(
+        getattr(host.device, "name", ""),
+        deferral.n_wires,
+        tape.batch_size or 1,
+        sampled=bool(tape.shots),
+        backprop_gates=len(deferral.operations) if keeps_states else 0,
+    )
+    remedy = "Use diff_method='parameter-shift', or fewer" if keeps_states else "Use fewer"
+    require_bytes(
+        n_bytes,
+        f"With postselection deferred, the circuit has {deferral.n_wires} wires, and",
+        f"{remedy} wires and measurements.",
+    )
 
 
 def _refuse_differences_of_states(tape: QuantumScript, host: Host) -> None:
     """PennyLane refuses to shift a state, but takes its differences and drops their phases."""
-    if (
-        host.diff_method
-        in ("finite-diff", "spsa", qml.gradients.finite_diff, qml.gradients.spsa_grad)
-        and any(isinstance(each, OF_STATES) for each in tape.measurements)
-        and any(map(is_traced, tape.get_parameters(trainable_only=False)))
+    methods = "finite-diff", "spsa", qml.gradients.finite_diff, qml.gradients.spsa_grad
+    if host.diff_method in methods and any(
+        isinstance(each, OF_STATES) for each in tape.measurements
     ):
         raise ValueError(
             "To differentiate a postselected state, density matrix or entropy, use "
@@ -128,12 +142,11 @@ def _refuse_differences_of_states(tape: QuantumScript, host: Host) -> None:
         )
 
 
-def _safe_probabilities(tape: QuantumScript, host: Host, backprop: bool) -> readers.ProbabilitiesOf:
+def _safe_probabilities(traced: list[Any], host: Host, backprop: bool) -> readers.ProbabilitiesOf:
     """How to ask for probabilities, so that the QNode's gradient method is right or refuses."""
     if backprop or not host.diff_method or host.max_diff > 1:
         return partial(readers.probabilities_of, mixed=backprop and host.mixed)
     # A second derivative would see the division alone, and take the circuit's for zero.
-    traced = filter(is_traced, tape.get_parameters(trainable_only=False))
     once = partial(differentiable_once, sources=[sum(value.sum() for value in traced)])
     return lambda wires: (qml.probs(wires=wires), once)
 

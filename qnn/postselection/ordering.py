@@ -7,12 +7,11 @@ QNode's results. So the deferral comes last, and no tool is handed its tapes wit
 from typing import Any
 
 import pennylane as qml
-from pennylane.ops import MidMeasure
 from pennylane.tape import QuantumScript
 from pennylane.transforms.core import BoundTransform
 
 from qnn.postselection import internals
-from qnn.postselection.deferral import is_postselection
+from qnn.postselection.deferral import is_measurement
 from qnn.postselection.host import Host
 from qnn.postselection.joint import Batch, deferral_on, postselects, unchanged
 
@@ -59,8 +58,7 @@ def _adapted(step: BoundTransform, host: Host) -> BoundTransform:
     if is_step(step, qml.devices.preprocess.decompose) and not step.args:
 
         def accepted(op: qml.operation.Operator) -> bool:
-            measures = is_postselection(op) or isinstance(op, MidMeasure)
-            return measures or step.kwargs["stopping_condition"](op)
+            return is_measurement(op) or step.kwargs["stopping_condition"](op)
 
         return qml.devices.preprocess.decompose(**step.kwargs | {"stopping_condition": accepted})
     return step

@@ -8,6 +8,7 @@ from typing import Any
 import pennylane as qml
 from pennylane.tape import QuantumScript
 
+from qnn.devices.kinds import BUILTIN
 from qnn.postselection import internals
 from qnn.postselection.host import Host
 from qnn.postselection.joint import Batch, joint_circuits
@@ -29,7 +30,7 @@ def defer_postselection(tape: QuantumScript, host: Host | None = None) -> Batch:
     On a QNode it acts last, wherever it is written. Other transforms, such as noise models and
     zero-noise extrapolation, see the postselected circuit and get its results. Failed shots are
     dropped. `diff_method="adjoint"`, which PennyLane gets wrong for probabilities, becomes
-    parameter-shift.
+    parameter-shift, except on `qnn.simulator`.
 
     Args:
         tape: A QNode or a tape.
@@ -120,7 +121,9 @@ class PostselectedQNode(qml.QNode):
 
     def _add_deferral(self) -> None:
         if self.diff_method == "adjoint":
-            self.diff_method, self.execute_kwargs["device_vjp"] = "parameter-shift", False
+            # PennyLane's adjoint method is wrong for probabilities, and qnn's own is not.
+            self.diff_method = "best" if self.device.name == BUILTIN else "parameter-shift"
+            self.execute_kwargs["device_vjp"] = False
         if defer_postselection not in self.compile_pipeline:
             self.compile_pipeline.add_transform(defer_postselection, host=Host(self.device))
 

@@ -234,6 +234,27 @@ def adaptive(node):
     return optimiser.step(node, [qml.RZ(0.0, 0), qml.RY(0.0, 0)])()
 
 
+def turned_last(angles, generators=(qml.RY,)):
+    return fixed((generators[0], angles[0]))
+
+
+def lowest_energy(function):
+    """Exact, since a gate after the last postselection keeps its one frequency."""
+    return -np.hypot(reference.value(function, [0.0]), reference.value(function, [np.pi / 2]))
+
+
+def rotosolve(node):
+    frequencies = {"angles": {(0,): 1}}
+    start = trainable([0.1])
+    return node(
+        qml.RotosolveOptimizer().step(node, start, (qml.RY,), nums_frequency=frequencies)[0]
+    )
+
+
+def rotoselect(node):
+    return node(*qml.RotoselectOptimizer().step(node, [0.1], [qml.RZ]))
+
+
 def natural_step(node):
     metric = gradients.classical_fisher(node)
     return qml.QNGOptimizer(0.1).step(node, trainable(), metric_tensor_fn=metric)
@@ -415,6 +436,9 @@ OTHER_TOOLS = {
         )
         for sampling in (None, "weighted_random_sampling")
     },
+    # These two take a QNode for any function, and cannot know of gates before a postselection.
+    "RotosolveOptimizer": Row(use=rotosolve, expected=lowest_energy, function=turned_last),
+    "RotoselectOptimizer": Row(use=rotoselect, expected=lowest_energy, function=turned_last),
     "AdaptiveOptimizer": Row(
         use=adaptive,
         expected=lambda function: reference.value(function, (qml.RY, -0.1 * turning_rate())),
@@ -433,9 +457,7 @@ NOT_IN_THE_TABLE = {
     *("dynamic_one_shot", "gridsynth", "pulse_odegen", "stoch_pulse_grad", "rowcol"),
     # This is for continuous variables.
     "param_shift_cv",
-    # These call the QNode as any function, and take the frequencies that they are given.
-    *("RotosolveOptimizer", "RotoselectOptimizer"),
-    # These need more wires. The first is ordered with the other pattern matchers.
+    # These need more wires. The first is treated as the other pattern matchers are.
     *("match_relative_phase_toffoli", "rz_phase_gradient"),
 }
 CASES = [

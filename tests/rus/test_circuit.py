@@ -77,6 +77,11 @@ def sparse():
     return qml.expval(qml.SparseHamiltonian(qml.Z(0).sparse_matrix(), "out"))
 
 
+def test_the_simulator_backpropagates_a_sparse_observable():
+    node = qml.QNode(lambda angle: neuron(angle, measure=sparse), qml.device("qnn.simulator"))
+    assert qml.grad(node)(ANGLE) == pytest.approx(DERIVATIVE, abs=1e-10)
+
+
 def gate_comes_last(angle):
     qnn.rus_neuron([], BIAS, [], [0], 1)
     qml.RY(angle, 0)
@@ -91,7 +96,6 @@ UNSAFE = [
     (neuron, "default.qubit", {"shots": 100}),
     (neuron, "lightning.qubit", {}),
     (neuron, "qnn.simulator", {"diff_method": "adjoint"}),
-    (lambda angle: neuron(angle, measure=sparse), "qnn.simulator", {}),
     (gate_comes_last, "default.qubit", {"diff_method": "parameter-shift"}),
     (lambda angle: neuron(angle, measure=sparse), "default.qubit", {}),
     (qml.defer_measurements(neuron), "default.qubit", {"diff_method": "parameter-shift"}),
