@@ -1,12 +1,13 @@
 """Stock PennyLane QAOA scripts on `qnn.simulator`, beside other simulators."""
 
+import math
 import os
 import subprocess
 import sys
 import tempfile
 import tracemalloc
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations, count
 from typing import Any
 
@@ -15,7 +16,7 @@ import numpy as np
 import pennylane as qml
 
 from benchmarks.harness import Figure, Race, once, race, timed
-from qnn.simulator import engine
+from qnn.simulator import engine, memory
 
 LIGHTNING = "lightning.qubit"
 FIRST_CALL = """
@@ -32,29 +33,25 @@ print(time.perf_counter() - start)
 
 @dataclass
 class Script:
-    """A QAOA circuit as a tutorial writes it. With one level a variable, the variables are bits."""
+    """A QAOA circuit as a tutorial writes it. `states` is the size of the space that it reaches."""
 
     name: str
+    prepare: Callable[[], Any]
     cost: Any
-    variables: int
-    levels: int
+    mixer: Any
     depth: int
+    states: int
+    # Whether the layers are written as single gates, which needs the X mixer.
     spelled: bool = False
+    observable: Any = None
 
     def __post_init__(self) -> None:
-        self.wires = self.variables * self.levels
-        self.groups = np.arange(self.wires).reshape(-1, self.levels).tolist()
-        cliques = nx.union_all(map(nx.complete_graph, self.groups))
-        bits = self.levels == 1
-        self.mixer = qml.qaoa.x_mixer(range(self.wires)) if bits else qml.qaoa.xy_mixer(cliques)
+        self.wires = len(self.mixer.wires)
         self.angles = np.random.default_rng(0).uniform(0.1, 0.6, (self.depth, 2))
         self.terms = [(list(word), float(c)) for word, c in self.cost.pauli_rep.items() if word]
-        self.w_state = np.zeros(2**self.levels)
-        self.w_state[2 ** np.arange(self.levels)] = self.levels**-0.5
 
     def circuit(self, angles: Any) -> Any:
-        for group in self.groups:
-            qml.StatePrep(self.w_state, group) if self.levels > 1 else qml.H(group)
+        self.prepare()
         for layer in range(self.depth):
             gamma, beta = angles[layer, 0], angles[layer, 1]
             if self.spelled:
@@ -65,7 +62,7 @@ class Script:
             else:
                 qml.qaoa.cost_layer(gamma, self.cost)
                 qml.qaoa.mixer_layer(beta, self.mixer)
-        return qml.expval(self.cost)
+        return qml.expval(self.cost if self.observable is None else self.observable)
 
     def qnode(self, device: str, **options: Any) -> Any:
         return qml.QNode(self.circuit, qml.device(device, wires=self.wires), **options)
@@ -85,13 +82,39 @@ class Script:
         return lambda: (gradient(next(angles)), gradient.forward)
 
 
+def dicke(n: int, k: int) -> np.ndarray:
+    return (np.bitwise_count(np.arange(2**n)) == k) / math.comb(n, k) ** 0.5
+
+
+def in_groups(name: str, cost: Any, groups: int, n: int, k: int, shape: Any) -> Script:
+    """Groups of n wires at weight k, each from a Dicke state under an XY mixer on `shape`."""
+    wires, state = np.arange(groups * n).reshape(groups, n).tolist(), dicke(n, k)
+    mixer = qml.qaoa.xy_mixer(nx.union_all(map(shape, wires)))
+
+    def prepare() -> None:
+        for group in wires:
+            qml.StatePrep(state, group)
+
+    return Script(f"{name}, depth 3", prepare, cost, mixer, 3, math.comb(n, k) ** groups)
+
+
+def on_bits(name: str, cost: Any, n: int, spelled: bool = False) -> Script:
+    def prepare() -> None:
+        for wire in range(n):
+            qml.H(wire)
+
+    name = f"{name}, {n} qubits, depth 6"
+    return Script(name, prepare, cost, qml.qaoa.x_mixer(range(n)), 6, 2**n, spelled)
+
+
 def clusters(graph: nx.Graph, k: int, name: str) -> Script:
     """Σ weight·[same cluster], less its constant, on k one-hot wires a node."""
     words, weights = [], []
     for a, b, weight in graph.edges(data="weight", default=1.0):
         words += [qml.Z(k * a + c) @ qml.Z(k * b + c) for c in range(k)]
         weights += [weight / 4] * k
-    return Script(f"{name}, XY, depth 3", qml.Hamiltonian(weights, words), len(graph), k, 3)
+    cost = qml.Hamiltonian(weights, words)
+    return in_groups(f"{name}, XY", cost, len(graph), k, 1, nx.complete_graph)
 
 
 def points(n: int, k: int) -> Script:
@@ -104,14 +127,33 @@ def points(n: int, k: int) -> Script:
 def max_cut(n: int, spelled: bool = False) -> Script:
     degree = 3 + n % 2
     cost, _ = qml.qaoa.maxcut(nx.random_regular_graph(degree, n, seed=1))
-    name = f"{degree}-regular Max-Cut{' in single gates' * spelled}, {n} qubits, depth 6"
-    return Script(name, cost, n, 1, 6, spelled)
+    name = f"{degree}-regular Max-Cut" + (" in single gates" if spelled else "")
+    return on_bits(name, cost, n, spelled)
+
+
+def from_one_vector(script: Script) -> Script:
+    plus = np.full(script.states, script.states**-0.5)
+    name = f"{script.name}, from one StatePrep"
+    return replace(script, name=name, prepare=lambda: qml.StatePrep(plus, range(script.wires)))
+
+
+def falqon(script: Script) -> Script:
+    """The script measuring i[mixer, cost], a sum of words YZ."""
+    commutator = qml.simplify(
+        1j * qml.commutator(script.mixer, script.cost, pauli=True).operation()
+    )
+    words, weights = zip(*commutator.pauli_rep.items(), strict=True)
+    observable = qml.Hamiltonian(np.real(weights), [word.operation() for word in words])
+    return replace(script, name=f"{script.name}, FALQON's commutator", observable=observable)
+
+
+def dense_cost(n: int) -> Any:
+    words = [*map(qml.Z, range(n)), *(qml.Z(a) @ qml.Z(b) for a, b in combinations(range(n), 2))]
+    return qml.Hamiltonian(np.random.default_rng(n).normal(size=len(words)) / n**0.5, words)
 
 
 def qubo(n: int) -> Script:
-    words = [*map(qml.Z, range(n)), *(qml.Z(a) @ qml.Z(b) for a, b in combinations(range(n), 2))]
-    weights = np.random.default_rng(n).normal(size=len(words)) / n**0.5
-    return Script(f"dense QUBO, {n} qubits, depth 6", qml.Hamiltonian(weights, words), n, 1, 6)
+    return on_bits("dense QUBO", dense_cost(n), n)
 
 
 def against_lightning(script: Script, work: str, goal: float | None) -> Race:
@@ -194,14 +236,16 @@ def small_problem(k: int, n: int) -> Figure:
     return Figure(f"table, depth 6 and 32 shots at {k}^{n} amplitudes", seconds * 1e6, "µs")
 
 
-def large_gradient(script: Script) -> Iterator[Figure]:
+def large_gradient(script: Script, most_bytes: int = 48) -> Iterator[Figure]:
     tracemalloc.start()
     seconds = once(script.gradient()).median
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    each = peak / max(script.levels, 2) ** script.variables
+    each = peak / script.states
     yield Figure(f"{script.name}: value and gradient", seconds, "s")
-    yield Figure(f"{script.name}: a gradient's memory", each, "bytes an amplitude", at_most=48)
+    yield Figure(
+        f"{script.name}: a gradient's memory", each, "bytes an amplitude", at_most=most_bytes
+    )
 
 
 def busy_core(script: Script) -> Figure:
@@ -228,8 +272,9 @@ def run(quick: bool) -> Iterator[Race | Figure]:
     yield against_lightning(graph, "gradient", 200)
     for script in [] if quick else [points(7, 3), points(5, 4), points(4, 5)]:
         yield against_lightning(script, "gradient", 200)
-    scripts = [max_cut(20), qubo(20), max_cut(21), max_cut(24), qubo(24)]
-    for script in scripts[: 1 if quick else None]:
+    yield against_lightning(max_cut(20), "energy", 80)
+    yield against_lightning(max_cut(20), "gradient", 25)
+    for script in [] if quick else [qubo(20), max_cut(21), max_cut(24), qubo(24)]:
         yield against_lightning(script, "energy", 25)
         yield against_lightning(script, "gradient", 25)
     yield from (table_share(k, n) for k, n in [(2, 12), (2, 21), (3, 13), (4, 10), (5, 9)])
@@ -238,9 +283,11 @@ def run(quick: bool) -> Iterator[Race | Figure]:
     yield from large_gradient(qubo(22))
     if quick:
         return
-    yield against_lightning(max_cut(20, spelled=True), "gradient", 25)
+    yield against_lightning(max_cut(20, spelled=True), "gradient", 70)
+    yield against_lightning(from_one_vector(max_cut(20)), "energy", 25)
+    yield against_lightning(falqon(max_cut(20)), "energy", 2)
     yield from against_others(max_cut(20))
     yield from first_calls()
     for script in (points(16, 3), qubo(28)):
-        if engine.fits((max(script.levels, 2),) * script.variables):
+        if memory.fits([script.states]):
             yield from large_gradient(script)
