@@ -23,13 +23,14 @@ _DATA = (
 )
 _GRAPHS = " With --edges it may also be a GML, GraphML, Matrix Market, DIMACS or Gset file."
 _INTERRUPTED = 130
-# The library's messages name its arguments, which the user of a command knows as options.
-_OPTION_OF = {
-    "n_nonzero_coefs": "--select",
-    "size_min": "--size-min",
-    "size_max": "--size-max",
-    "max_qubits": "--max-qubits",
-}
+# The library's messages name these arguments, which the user of a command knows as options.
+_ARGUMENTS = re.compile(r"(?<!')\b(n_nonzero_coefs|size_min|size_max|max_qubits|max_iter)\b")
+
+
+def _in_options(message: object, command: str | None) -> str:
+    parameters = main.commands[command].params if command else []
+    flags = {parameter.name: parameter.opts[-1] for parameter in parameters}
+    return _ARGUMENTS.sub(lambda name: flags.get(name[0], name[0]), str(message))
 
 
 def _fail(message: str, status: int) -> Any:
@@ -63,9 +64,7 @@ class _Group(click.Group):
                 _fail(f"{error.filename}: {error.strerror}.", 1)
             expected = isinstance(error, ValueError | OSError | RuntimeError)
             kind = "" if expected else f"{type(error).__name__}:"
-            message = re.sub(
-                r"(?<!')\b\w+", lambda word: _OPTION_OF.get(word[0], word[0]), str(error)
-            )
+            message = _in_options(error, ctx.invoked_subcommand)
             _fail(" ".join([kind, message, *_notes(error)]), 1)
 
 
@@ -94,7 +93,9 @@ def _run(command: str, given: dict[str, Any]) -> None:
             warnings.simplefilter("ignore", category)
         warnings.filterwarnings("ignore", "(?is).*deprecat")
         warnings.filterwarnings("ignore", module="openpyxl")  # It warns of styles that it skips.
-        warnings.showwarning = lambda message, *_, **__: run.notes.append(f"Warning: {message}")
+        warnings.showwarning = lambda message, *_, **__: run.notes.append(
+            f"Warning: {_in_options(message, command)}"
+        )
         try:
             getattr(import_module(f"qnn.cli.{command}"), command)(run)
         except ValueError as error:

@@ -52,7 +52,7 @@ def test_held_out_rows_do_not_reach_the_fit(qnn_):
 def test_unfinished_fit_says_so(qnn_):
     found = qnn_.json("regress diabetes --rounds 2")
     assert not found["converged"]
-    assert "converge" in found["notes"][-1]
+    assert "converge" in found["notes"][-1] and "--rounds" in found["notes"][-1]
 
 
 def test_text_target(qnn_, pets):
