@@ -32,11 +32,13 @@ def dicke_state(wires: Sequence[int], weight: int) -> list[Operator]:
     As in Bärtschi and Eidenbenz (arXiv 1904.07358), the wires not yet settled count the ones that
     are left, in unary. Each step settles the first of them: of m wires with l ones, it stays 1 with
     probability l/m, and otherwise the first zero moves to the front. For k of n that takes under
-    5k(n − k) + k² CNOTs, and 2n − 3 for a W state.
+    6k(n − k) CNOTs, and 2n − 3 for a W state.
     """
     if 2 * weight > len(wires):
         return dicke_state(wires, len(wires) - weight) + [qml.X(wire) for wire in wires]
     gates = [qml.X(wire) for wire in wires[:weight]]
+    # A W state's closing CNOTs can wait to the end, which saves swaps on IBM's chips.
+    closing: list[Operator] = []
     for settled in range(len(wires) - 1):
         rest = wires[settled:]
         for ones in range(min(weight, len(rest) - 1), 0, -1):
@@ -47,16 +49,18 @@ def dicke_state(wires: Sequence[int], weight: int) -> list[Operator]:
             if ones < weight - settled:
                 # More ones than this are left, so a zero that is here only passes through.
                 gates += [qml.X(last_one), back, forward, qml.X(first_zero)]
-            elif not settled:
-                gates += [qml.RY(math.pi - 2 * stay, first_zero), back]
+                continue
+            if not settled:
+                gates.append(qml.RY(math.pi - 2 * stay, first_zero))
             elif ones == weight:
-                gates += [qml.RY(stay, first_zero), forward, qml.RY(-stay, first_zero), back]
+                gates += [qml.RY(stay, first_zero), forward, qml.RY(-stay, first_zero)]
             else:
                 # If the next wire is set, the zero came from further on, and passes through.
                 behind = [qml.CNOT([rest[ones + 1], first_zero])] if ones + 1 < len(rest) else []
                 up, down = qml.RY(stay / 2, first_zero), qml.RY(-stay / 2, first_zero)
-                gates += [back, up, *behind, up, forward, down, *behind, down, back]
-    return gates
+                gates += [back, up, *behind, up, forward, down, *behind, down]
+            (closing if weight == 1 else gates).append(back)
+    return gates + closing
 
 
 @lru_cache(maxsize=4096)

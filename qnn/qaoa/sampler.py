@@ -28,8 +28,9 @@ class Budget(NamedTuple):
     shots: int
 
 
-# Over half of the shots of such a circuit stay one-hot on today's hardware.
-NOISY_BUDGET = Budget(qubits=8, depth=1, shots=256)
+# Such a circuit keeps most of its signal on today's hardware. The shots cover a sixteenth of the
+# states of 8 bits, so that uniform draws could not stand in for them.
+NOISY_BUDGET = Budget(qubits=8, depth=1, shots=16)
 # A general simulator holds all 2^qubits amplitudes, the invalid ones too.
 GENERAL_QUBITS = 12
 

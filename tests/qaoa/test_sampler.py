@@ -51,8 +51,8 @@ def test_a_batch_is_one_call_to_the_device():
         (None, {}, (24, 3, 32)),
         ("lightning.qubit", {}, (12, 3, 32)),
         (qml.device("default.qubit", wires=7), {}, (7, 3, 32)),
-        ("default.mixed", {}, (8, 1, 256)),
-        ("ibm:fake_manila", {}, (5, 1, 256)),
+        ("default.mixed", {}, (8, 1, 16)),
+        ("ibm:fake_manila", {}, (5, 1, 16)),
         ("default.mixed", {"max_qubits": 10, "depth": 2, "shots": 9}, (10, 2, 9)),
     ],
 )
