@@ -335,6 +335,13 @@ def test_all_wires_come_in_pennylanes_order(measure, labels, wires):
     assert ours.device.last_route.fast
 
 
+def test_a_state_comes_in_the_order_of_its_own_wires():
+    order = qml.wires.Wires([4, 0, 5, 1, 3, 2])
+    ours, theirs = qnodes(qaoa(GROUPS, COST), lambda: qml.measurements.StateMP(wires=order))
+    assert_close(ours(ANGLES), theirs(ANGLES))
+    assert ours.device.last_route.fast
+
+
 def test_state_of_a_symmetric_circuit():
     cost, _ = qml.qaoa.maxcut(nx.petersen_graph())
     ours, theirs = qnodes(qaoa([[wire] for wire in range(10)], cost), qml.state)

@@ -69,7 +69,9 @@ def read(process: Any, reader: Reader, sampled: bool) -> Readout:
     wires = tuple(reader.number[label] for label in process.wires)
     if operator is None:
         every = tuple(reader.number.values())
-        return Readout(process, None, every if kind is mp.StateMP else wires or every)
+        if kind is mp.StateMP and 0 < len(wires) < len(every):
+            raise Unfit("the state of only some of the wires is asked for")
+        return Readout(process, None, wires or every)
     if operator.pauli_rep is None:
         readout = Readout(process, None, wires, _diagonal(operator))
         if readout.diagonal is None or not readout.scalar:
