@@ -27,16 +27,16 @@ def read(text: str, dialect: Dialect, notes: list[str], expected: Sequence[str] 
     if not re.search(r"[^\s,;]", text):
         raise ValueError("The file is empty.")
     csv.field_size_limit(_LONGEST_LINE)
+    separator = _NAMED_SEPARATORS.get(dialect.delimiter or "", dialect.delimiter)
+    if separator and len(separator) > 1:  # Such as "::". The parser takes one character.
+        text, separator = text.replace(separator, "\t"), "\t"
     # Opening comments stay out of the parser, where a quote in one could swallow the table.
     opening = next(_OPENING_COMMENTS.finditer(text))[0]
     body = text[len(opening) :]
     sample = _sample(body or opening)
-    separator = _NAMED_SEPARATORS.get(dialect.delimiter or "", dialect.delimiter)
     if [fold(sample[0].strip('"\n'))] == [*map(fold, expected)]:
         separator = separator or ";"  # The one column that is wanted may hold commas and spaces.
     separator = separator or _find_separator(sample)
-    if len(separator) != 1 and separator != _TABS:
-        raise ValueError(f"--delimiter must be one character, tab or space; got {separator!r}.")
     first_rows = _split_each(sample, separator)
     width, _ = layout.longest_run(first_rows)
     limits.check_shape(body.count("\n"), width)

@@ -65,6 +65,16 @@ def _refuse_edge_taken_for_header(table: Table) -> None:
         )
 
 
+def _refuse_comment_taken_for_edge(table: Table, ends: list[str]) -> None:
+    """Hashtags may be nodes, but if only first cells start with #, those rows may be comments."""
+    first, second = (table.text(name).str.startswith("#") for name in ends)
+    if first.any() and not second.any() and ends[0] not in table.categorical:
+        raise ValueError(
+            f"Data row {first.argmax() + 1} starts with #, and may be a comment or an edge. Remove "
+            f"it, or pass --categorical {ends[0]} if it is an edge."
+        )
+
+
 def read_graph(
     table: Table, chosen: Sequence[str], excluded: Sequence[str], declared: Sequence[str] = ()
 ) -> Any:
@@ -87,6 +97,8 @@ def read_graph(
             "An edge list has two columns of nodes and may have one of weights; got "
             f"{listing(names)}. Choose them with --features NODE,NODE,WEIGHT."
         )
+    if table.separator == " ":
+        _refuse_comment_taken_for_edge(table, names[:2])
     weighted = len(names) == 3
     pair = [columns.identifiers(table, name, columns.read(table, name)) for name in names[:2]]
     weights = columns.numbers(table, names[2]) if weighted else np.ones(table.n_rows)

@@ -209,6 +209,7 @@ def test_what_can_be_read_two_ways_is_a_question(read, name):
         (CLEAN + "Source: me\n1,2,tea\n\n", {"skip_footer": 2}, [1.5, 2.5, 0.125, 4]),
         ("a,b\n01,1\n09,2\n05,2\n", {"numeric": ("a",)}, [1, 9, 5]),
         ("a,b\n1,low\n2,low\n7,average\n", {"skip_footer": 0}, [1, 2, 7]),
+        ("a::b\n1::5\n7::2\n", {"delimiter": "::"}, [1, 7]),
         ("all,of,it\n" + CLEAN, {"skip": 1}, [1.5, 2.5, 0.125, 4]),
         (CLEAN.encode("utf-16"), {"charset": "utf-16"}, [1.5, 2.5, 0.125, 4]),
         ("a,b\n1,1\nit's gone,2\n-9,2\n", {"missing": ("It's gone", "-9")}, [1, np.nan, np.nan]),

@@ -85,6 +85,7 @@ def test_comments(read_graph, comments, ring):
         ("g.col", "p edge 3 2\ne 1 2\ne 2 9\n", "nodes 1 to 3, and has an edge at '9'"),
         ("g.mtx", "%%MatrixMarket matrix coordinate real general\n2 3 1\n1 2 1\n", "square"),
         ("g.mtx", "%%MatrixMarket matrix array real general\n2 2\n0\n1\n2\n0\n", "second weight"),
+        ("g.txt", "a b\n#more edges\nb c\n", "row 2 .* may be a comment"),
         ("g.graphml", "<graphml", "cannot be read as a .graphml file"),
     ],
 )
@@ -98,3 +99,7 @@ def test_declared_sizes_meet_the_limits_before_memory(read_graph):
         read_graph("p edge 9000000000 1\ne 1 2\n")
     with pytest.raises(TooLargeError, match="cells"):
         read_graph("%%MatrixMarket matrix array real general\n900000 900000\n1\n", "g.mtx")
+
+
+def test_hashtags_are_nodes(read_graph):
+    assert list(read_graph("#a #b\nc #a\n#b c\n")) == ["#a", "#b", "c"]
