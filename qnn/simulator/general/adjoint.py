@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pennylane as qml
@@ -15,6 +16,9 @@ from qnn.simulator.measurements import as_result
 
 # Up to this many wires, a diagonal observable is quicker as a dense matrix than as a sparse one.
 _DENSE_WIRES = 4
+# The state of the latest value, for its pullback. Only one is kept, since a loss may sum over many
+# circuits before it pulls any back.
+_latest: "WeakKeyDictionary[_Pullback, State]" = WeakKeyDictionary()
 
 
 class Adjoint(_frameworks.Function):
@@ -70,9 +74,14 @@ class Adjoint(_frameworks.Function):
     def value_and_pullback(
         self, angles: np.ndarray, *_: np.ndarray
     ) -> tuple[np.ndarray, _frameworks.Pullback]:
-        # No state is kept for the pullback, since a loss may sum over many circuits before it.
-        if self._size > 1:
+        _latest.clear()
+        if self._size > 1 and self.program.n_rows > 1:
             return self.value(angles), _Pullback(self, angles, {})
+        if self._size > 1:
+            pullback = _Pullback(self, angles, {})
+            _latest[pullback] = state = self._state(next(self.program.rows(angles)))
+            return self._measure(state).reshape(self.shape), pullback
+        # One result has one gradient, whatever the cotangent, so it is taken with the value.
         values, jacobians = [], {}
         for row, operations in enumerate(self.program.rows(angles)):
             state = self._state(operations)
@@ -94,10 +103,10 @@ class Adjoint(_frameworks.Function):
         flat = qml.math.concatenate([qml.math.reshape(part, (-1,)) for part in parts])
         return qml.math.reshape(flat, self.shape)
 
-    def pull_back_row(self, operations: Sequence[Any], cotangent: np.ndarray) -> np.ndarray:
+    def pull_back_row(self, state: State, cotangent: np.ndarray) -> np.ndarray:
         """The gradient of cotangent·results, which is that of one observable's expectation."""
         observables = self._observables(cotangent)
-        return self._state(operations).derivatives(observables, self.program.trained).sum(0)
+        return state.derivatives(observables, self.program.trained).sum(0)
 
     def _observables(self, cotangent: np.ndarray) -> list[Any]:
         """Observables whose sum has the expectation cotangent·results."""
@@ -114,12 +123,13 @@ class Adjoint(_frameworks.Function):
                 terms.append(process.obs)
         return [qml.dot(weights, terms), *apart] if terms else apart
 
-    def jacobian_of_row(self, operations: Sequence[Any]) -> np.ndarray:
+    def jacobian_of_row(self, state: State) -> np.ndarray:
         """The derivative of every result, by adjoint sweeps or by shifts, whichever are fewer."""
         program = self.program
         if self._size > 2 * len(program.trained) and not all(m.obs for m in self._measurements):
-            tape = QuantumScript(operations, self._measurements, trainable_params=program.trained)
-            return self._by_shifts(tape)
+            return self._by_shifts(
+                QuantumScript(state.operations, trainable_params=program.trained)
+            )
         if all(process.obs for process in self._measurements):
             observables = [process.obs for process in self._measurements]
         else:
@@ -127,7 +137,6 @@ class Adjoint(_frameworks.Function):
         # Each observable of a sweep takes a state of its own.
         needed = memory.lightning_bytes(program.n_wires, sums=True, n_derived=len(observables))
         groups = [observables] if memory.is_free(needed) else [[each] for each in observables]
-        state = self._state(operations)
         return np.vstack([state.derivatives(group, program.trained) for group in groups])
 
     def _by_shifts(self, tape: QuantumScript) -> np.ndarray:
@@ -165,15 +174,19 @@ class _Pullback:
         cotangents = cotangent.reshape(program.n_rows, -1)
         rows = np.flatnonzero(cotangents.any(axis=1)).tolist()
         unknown = program.rows(self._angles, [row for row in rows if row not in self._jacobians])
+
+        def next_state() -> State:
+            return _latest.pop(self, None) or State(program.n_wires, next(unknown))
+
         gradient = np.zeros(program.n_angles)
         for row in rows:
             one_result = np.count_nonzero(cotangents[row]) == 1
             if row not in self._jacobians and one_result and row in self._asked_for_one_result:
-                self._jacobians[row] = function.jacobian_of_row(next(unknown))
+                self._jacobians[row] = function.jacobian_of_row(next_state())
             if row in self._jacobians:
                 part = cotangents[row] @ self._jacobians[row]
             else:
-                part = function.pull_back_row(next(unknown), cotangents[row])
+                part = function.pull_back_row(next_state(), cotangents[row])
             if one_result:
                 self._asked_for_one_result.add(row)
             np.add.at(gradient, program.positions(row), part)

@@ -1,20 +1,17 @@
 """A circuit that branches on measurements, shot by shot or as a tree, on `lightning.qubit`."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pennylane as qml
-from pennylane import measurements as mp
 from pennylane.devices import ExecutionConfig
 from pennylane.ops import Conditional, MidMeasure
 from pennylane.tape import QuantumScript
 
 from qnn.simulator import memory
-from qnn.simulator.general.lowering import Unsupported, lowered
-
-_KNOWN = (mp.ExpectationMP, mp.VarianceMP, mp.ProbabilityMP, mp.SampleMP, mp.CountsMP)
+from qnn.simulator.general.lowering import Gate, Unsupported, lower
+from qnn.simulator.general.on_lightning import SAMPLED
 
 
 class BranchingJob:
@@ -32,7 +29,7 @@ class BranchingJob:
         [tape], _ = qml.transforms.convert_to_numpy_parameters(tape)
         operations = [native for each in tape.operations for native in _native(each)]
         self._tape, self._labels = tape.copy(operations=operations), list(labels)
-        self._config = ExecutionConfig(mcm_config=replace(config.mcm_config))
+        self._config = ExecutionConfig(mcm_config=config.mcm_config)
 
     def peak_bytes(self) -> int:
         tape, n_wires = self._tape, len(self._labels)
@@ -50,12 +47,11 @@ class BranchingJob:
 
 
 def _is_known(process: Any) -> bool:
-    simple = process.obs is None or type(process.obs) in (qml.X, qml.Y, qml.Z, qml.ops.Prod)
-    return type(process) in _KNOWN and simple and (process.obs is None or _is_word(process.obs))
-
-
-def _is_word(observable: Any) -> bool:
-    return observable.pauli_rep is not None and len(observable.pauli_rep) == 1
+    """Whether it is of bits or of one Pauli word, which lightning's own sampler takes."""
+    observable = process.obs
+    factors = observable.operands if type(observable) is qml.ops.Prod else [observable]
+    is_word = all(type(factor) in (qml.X, qml.Y, qml.Z) for factor in factors)
+    return type(process) in SAMPLED and (observable is None or is_word)
 
 
 def _native(operation: Any) -> list[Any]:
@@ -63,5 +59,4 @@ def _native(operation: Any) -> list[Any]:
         return [operation]
     if isinstance(operation, Conditional):
         return [Conditional(operation.meas_val, each) for each in _native(operation.base)]
-    # The identity in front keeps a StatePrep from being taken for the circuit's start.
-    return [gate.built() for gate in lowered([qml.S(0), operation], differentiated=True)[1:]]
+    return [gate.built() for gate in lower(Gate(operation), differentiated=False)]

@@ -1,13 +1,10 @@
-"""Choose between `lightning.qubit` and `default.qubit`, and check the memory of the one chosen.
-
-Lightning applies a gate many times sooner, and its gradients keep no states. But it takes a batch
-one row at a time, from Python, while `default.qubit` takes all at once and can be compiled.
-"""
+"""Choose between `lightning.qubit` and `default.qubit`, and check the memory of the one chosen."""
 
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import partial
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,32 +17,14 @@ from qnn._frameworks.function import FEW_RESULTS
 from qnn.simulator import memory
 from qnn.simulator.evolutions import all_parameters
 from qnn.simulator.general.branching import BranchingJob
+from qnn.simulator.general.costs import default_is_quicker
 from qnn.simulator.general.internals import Tracing, tracing
 from qnn.simulator.general.lowering import Unsupported
-from qnn.simulator.general.on_default import DefaultJob
+from qnn.simulator.general.on_default import GROWTH_A_DERIVATIVE, DefaultJob
 from qnn.simulator.general.on_lightning import LightningJob
 
 LIGHTNING, DEFAULT = "lightning.qubit", "default.qubit"
 BEYOND_ADJOINT = "a second derivative is taken, or one in forward mode"
-
-
-class GateCost(NamedTuple):
-    """The time of one gate in nanoseconds, as benchmarks/bench_general.py's circuits take it."""
-
-    fixed: float
-    per_amplitude: float
-
-
-# Each pair is for a value and for a gradient. Only the ratios count, and only roughly: near a tie,
-# either simulator will do.
-_LIGHTNING_COSTS = GateCost(8_000, 0.7), GateCost(30_000, 3)
-_DEFAULT_COSTS = {
-    "numpy": (GateCost(40_000, 6), GateCost(40_000, 6)),
-    "autograd": (GateCost(100_000, 10), GateCost(400_000, 40)),
-    "torch": (GateCost(100_000, 6), GateCost(300_000, 20)),
-    "jax": (GateCost(300_000, 6), GateCost(2_000_000, 20)),
-}
-_COMPILED_COSTS = GateCost(0, 4), GateCost(0, 15)
 
 
 class Plan(NamedTuple):
@@ -114,10 +93,10 @@ class Chooser:
         default = partial(self.on_default, tape, config, traced)
         if _needs_default(tape, config, traced):
             return default()
-        if _default_is_quicker(tape, config, traced) and memory.is_free(
-            (plan := default()).peak_bytes
-        ):
-            return plan
+        if default_is_quicker(tape, traced, result_interface(config)):
+            plan = default()
+            if memory.is_free(plan.peak_bytes):
+                return plan
         with suppress(Unsupported):
             return self._on_lightning(tape, config, traced)
         return default()
@@ -127,8 +106,8 @@ class Chooser:
     ) -> Plan:
         order, rows, *_ = traced or Tracing()
         job = DefaultJob(tape, self._default, config, differentiated=bool(order))
-        # A second derivative backpropagates through the first, which has twice the steps.
-        return Plan(DEFAULT, job.peak_bytes() * rows * 3 ** max(order - 1, 0), job.run)
+        past_the_first = GROWTH_A_DERIVATIVE ** max(order - 1, 0)
+        return Plan(DEFAULT, job.peak_bytes() * rows * past_the_first, job.run)
 
     def run_reference(self, tape: QuantumScript, config: ExecutionConfig) -> Any:
         """Run a tape by backpropagation, for the derivatives that the adjoint method lacks."""
@@ -149,7 +128,7 @@ class Chooser:
         if branches:
             branching = BranchingJob(tape, labels, config)
             return Plan(LIGHTNING, branching.peak_bytes(), partial(branching.run, self._rng))
-        job = LightningJob(tape, labels, traced is not None)
+        job = LightningJob(tape, labels, traced)
         if tape.shots:
             return Plan(LIGHTNING, job.peak_bytes(), partial(job.sampled, self._rng))
         run = partial(
@@ -178,24 +157,11 @@ def require_room(plan: Plan, tape: QuantumScript, reason: str) -> None:
 
 
 def _needs_default(tape: QuantumScript, config: ExecutionConfig, traced: Tracing | None) -> bool:
+    """Whether it alone takes these derivatives, or can stay on the user's accelerator."""
+    framework = result_interface(config)
     data = (value for operation in tape.operations for value in operation.data)
-    if any(getattr(value, "is_cuda", False) for value in data):
+    if framework == "torch" and any(getattr(value, "is_cuda", False) for value in data):
+        return True
+    if framework == "jax" and import_module("jax").default_backend() != "cpu":
         return True
     return traced is not None and (traced.order > 1 or needs_forward_mode(tape, traced))
-
-
-def _default_is_quicker(tape: QuantumScript, config: Any, traced: Tracing | None) -> bool:
-    order, mapped, compiled, _ = traced or Tracing()
-    rows = mapped * (tape.batch_size or 1)
-    if (rows == 1 and not compiled) or any(
-        isinstance(process.obs, qml.SparseHamiltonian) for process in tape.measurements
-    ):
-        return False
-    framework = result_interface(config) if traced or config.gradient_method else "numpy"
-    ours = _LIGHTNING_COSTS[order]
-    theirs = (
-        _COMPILED_COSTS if compiled else _DEFAULT_COSTS.get(framework, _DEFAULT_COSTS["numpy"])
-    )[order]
-    amplitudes = rows * 2 ** len(tape.wires)
-    saved = rows * ours.fixed - theirs.fixed
-    return amplitudes < saved / (theirs.per_amplitude - ours.per_amplitude)

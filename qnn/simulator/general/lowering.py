@@ -29,8 +29,8 @@ _NATIVE_AS_THEY_STAND = {
 _NAMED_ROTATIONS = {"X": qml.RX, "Y": qml.RY, "Z": qml.RZ, "XX": qml.IsingXX, "YY": qml.IsingYY}
 _IDLE = (qml.Identity, qml.Barrier, qml.Snapshot, qml.WireCut)
 # Up to this width a fixed gate's matrix takes less time than its decomposition.
-_MATRIX_WIRES = 3
-# Past this width `default.qubit` applies a matrix sooner, since it has BLAS.
+_MATRIX_WIRES = 2
+# No matrix is computed past this width. One that the user gives may have any.
 _MOST_MATRIX_WIRES = 6
 _DEEPEST = 50
 
@@ -82,11 +82,12 @@ def lowered(operations: Sequence[Any], differentiated: bool) -> list[Gate]:
                 raise Unsupported
             gates.append(Gate(qml.StatePrep(to_numpy(operation.data[0]) + 0j, operation.wires)))
         else:
-            gates += _lower(Gate(operation), differentiated, 0)
+            gates += lower(Gate(operation), differentiated)
     return gates
 
 
-def _lower(gate: Gate, differentiated: bool, depth: int) -> Sequence[Gate]:
+def lower(gate: Gate, differentiated: bool, depth: int = 0) -> Sequence[Gate]:
+    """One gate, anywhere in a circuit, as native ones. Raises `Unsupported`."""
     operation, controls, inverse = gate
     kind = type(operation)
     if kind in _NATIVE or (kind in _NATIVE_AS_THEY_STAND and not (controls or inverse)):
@@ -96,14 +97,14 @@ def _lower(gate: Gate, differentiated: bool, depth: int) -> Sequence[Gate]:
     if isinstance(operation, qml.ops.Controlled):
         bits = map(bool, operation.control_values)
         added = tuple(zip(operation.control_wires, bits, strict=True))
-        return _lower(Gate(operation.base, controls + added, inverse), differentiated, depth + 1)
+        return lower(Gate(operation.base, controls + added, inverse), differentiated, depth + 1)
     if isinstance(operation, qml.ops.Adjoint):
-        return _lower(Gate(operation.base, controls, not inverse), differentiated, depth + 1)
+        return lower(Gate(operation.base, controls, not inverse), differentiated, depth + 1)
     if kind is qml.GlobalPhase:
         return _global_phase(gate)
     if kind is qml.PauliRot:
         if named := _named_rotation(operation):
-            return _lower(Gate(named, controls, inverse), differentiated, depth + 1)
+            return lower(Gate(named, controls, inverse), differentiated, depth + 1)
         if not (differentiated or controls):
             return [gate]
     if (parts := _parts(operation)) is None:
@@ -119,7 +120,7 @@ def _lower(gate: Gate, differentiated: bool, depth: int) -> Sequence[Gate]:
     return [
         native
         for part in (reversed(parts) if inverse else parts)
-        for native in _lower(Gate(part, controls, inverse), differentiated, depth + 1)
+        for native in lower(Gate(part, controls, inverse), differentiated, depth + 1)
     ]
 
 
@@ -168,8 +169,13 @@ def _parts(operation: Any) -> Sequence[Any] | None:
     return operation.decomposition() if operation.has_decomposition else None
 
 
+def _has_affordable_matrix(operator: Any) -> bool:
+    given = isinstance(operator, qml.QubitUnitary | qml.Hermitian)
+    return operator.has_matrix and (given or 0 < len(operator.wires) <= _MOST_MATRIX_WIRES)
+
+
 def _fixed_matrix(operation: Any, inverse: bool, differentiated: bool) -> Any:
-    if not (operation.has_matrix and 0 < len(operation.wires) <= _MOST_MATRIX_WIRES):
+    if not _has_affordable_matrix(operation):
         raise Unsupported
     if any(map(is_traced, all_parameters(operation))) or is_traced(matrix := operation.matrix()):
         raise Unsupported
@@ -216,7 +222,7 @@ def _factors(term: Any) -> Iterator[Any]:
 
 
 def _hermitian(operator: Any) -> Any:
-    if not operator.has_matrix or len(operator.wires) > _MOST_MATRIX_WIRES:
+    if not _has_affordable_matrix(operator):
         raise Unsupported
     matrix = to_numpy(operator.matrix())
     if not np.allclose(matrix, matrix.conj().T):

@@ -16,6 +16,8 @@ from qnn.simulator.repairs import is_applied_as_matrix, narrowed, repaired
 
 # Beside its diagonalising gates, measuring a term keeps as much as this many gates do.
 _GATES_A_TERM = 2
+# Backpropagation adds two arrays to each that a computation holds.
+GROWTH_A_DERIVATIVE = 3
 
 
 class DefaultJob:
@@ -60,10 +62,11 @@ class DefaultJob:
             n_wires, rows, sampled=bool(tape.shots), backprop_gates=kept, framework=framework
         )
         widths = [len(each.wires) for each in tape.operations if is_applied_as_matrix(each)]
-        widths += [width for term in _terms(tape) for width in _diagonalised_widths(term)]
+        widths += diagonalised_widths(tape)
         results = sum(memory.result_bytes(m, n_wires, tape.shots) for m in tape.measurements)
         shots = 2 * memory.TABLE_BYTES * n_wires * (tape.shots.total_shots or 0)
-        return states + memory.matrix_bytes(max(widths, default=0)) + rows * (results + shots)
+        beside_states = memory.matrix_bytes(max(widths, default=0)) + rows * (results + shots)
+        return states + beside_states * (GROWTH_A_DERIVATIVE if self._differentiated else 1)
 
     def run(self) -> Any:
         return self._restore(self._finish(self._device.execute(self._tapes, self._config)))
@@ -78,14 +81,18 @@ def _terms(tape: QuantumScript) -> Iterator[Any]:
             yield process.obs
 
 
-def _diagonalised_widths(observable: Any) -> list[int]:
-    """The widths of the dense matrices whose eigenvectors PennyLane finds to measure it."""
-    if isinstance(observable, qml.ops.SProd):
-        return _diagonalised_widths(observable.base)
-    if not isinstance(observable, qml.ops.CompositeOp) or not observable.has_overlapping_wires:
-        return []
-    groups = observable.overlapping_ops
-    return [len({wire for part in group for wire in part.wires}) for group in groups]
+def diagonalised_widths(tape: QuantumScript) -> list[int]:
+    """The widths of the dense matrices whose eigenvectors PennyLane finds to measure the tape."""
+    widths = []
+    for term in _terms(tape):
+        while isinstance(term, qml.ops.SProd):
+            term = term.base
+        if isinstance(term, qml.ops.qubit.StateVectorProjector):
+            widths.append(len(term.wires))
+        elif isinstance(term, qml.ops.CompositeOp) and term.has_overlapping_wires:
+            groups = term.overlapping_ops
+            widths += [len({wire for part in group for wire in part.wires}) for group in groups]
+    return widths
 
 
 def _dense(process: Any) -> Replacement | None:

@@ -13,6 +13,8 @@ from pennylane.tape import QuantumScript
 from qnn._arrays import is_traced, to_numpy
 from qnn.simulator import memory
 from qnn.simulator.general.adjoint import Adjoint
+from qnn.simulator.general.amplitudes import Amplitudes
+from qnn.simulator.general.internals import Tracing
 from qnn.simulator.general.lowering import Unsupported, lowered, observable
 from qnn.simulator.general.program import Program, State
 from qnn.simulator.general.sampling import Basis, Sampler
@@ -25,10 +27,9 @@ from qnn.simulator.measurements import (
     unchanged,
 )
 
-_MOMENTS = (mp.ExpectationMP, mp.VarianceMP)
-_LINEAR = (*_MOMENTS, mp.ProbabilityMP)
-_OF_THE_STATE = (mp.StateMP, mp.DensityMatrixMP, mp.PurityMP, mp.VnEntropyMP, mp.MutualInfoMP)
-SAMPLED = (*_LINEAR, mp.SampleMP, mp.CountsMP)
+_AVERAGED = {mp.ExpectationMP, mp.VarianceMP, mp.ProbabilityMP}
+_OF_THE_STATE = {mp.StateMP, mp.DensityMatrixMP, mp.PurityMP, mp.VnEntropyMP, mp.MutualInfoMP}
+SAMPLED = {*_AVERAGED, mp.SampleMP, mp.CountsMP}
 
 
 class LightningJob:
@@ -37,17 +38,24 @@ class LightningJob:
     Args:
         tape: The circuit, with no measurement before its end.
         labels: Its wires, and any idle ones that it measures, in the order of "all wires".
-        traced: Whether a framework follows any of its parameters.
+        traced: What the frameworks are doing with its parameters, if anything.
     """
 
-    def __init__(self, tape: QuantumScript, labels: Sequence[Hashable], traced: bool) -> None:
+    def __init__(
+        self, tape: QuantumScript, labels: Sequence[Hashable], traced: Tracing | None
+    ) -> None:
         self._shots, self._batch = tape.shots, tape.batch_size
-        kinds = SAMPLED if tape.shots else _LINEAR if traced else (*_LINEAR, *_OF_THE_STATE)
-        if not (labels and tape.measurements) or self._batch == 0 or (traced and tape.shots):
+        kinds = {type(process) for process in tape.measurements}
+        if not (labels and kinds) or self._batch == 0 or (traced and tape.shots):
             raise Unsupported
-        if any(type(process) not in kinds for process in tape.measurements):
+        if not kinds <= (SAMPLED if tape.shots else _AVERAGED | _OF_THE_STATE):
             raise Unsupported
-        self._program = Program(tape.operations, labels, self._batch, traced)
+        self._through_state = False
+        if traced and kinds & _OF_THE_STATE:
+            if traced.order or not traced.compiled:
+                raise Unsupported
+            self._through_state = True
+        self._program = Program(tape.operations, labels, self._batch, traced is not None)
         if traced and not self._program.traced:
             raise Unsupported
         numbered = [_numbered(process, labels) for process in tape.measurements]
@@ -63,7 +71,7 @@ class LightningJob:
     def _exact_form(self, process: Any) -> Replacement | None:
         """The measurement as those that lightning makes rightly and, if need be, differentiates."""
         kind, operator, traced = type(process), process.obs, bool(self._program.traced)
-        if kind in _OF_THE_STATE:
+        if kind in _OF_THE_STATE or self._through_state:
             return None
         if kind is mp.ProbabilityMP:
             if operator is not None and operator.diagonalizing_gates():
@@ -97,6 +105,9 @@ class LightningJob:
 
     def exact(self, interface: str, run_reference: Callable[[QuantumScript], Any]) -> Any:
         """The tape's result without shots, in the arrays of `interface`."""
+        if self._through_state:
+            amplitudes = Amplitudes(self._program, run_reference)
+            return amplitudes.results(self._measurements, batched=self._batch is not None)
         if self._program.traced:
             function = Adjoint(self._program, self._measurements, self._batch, run_reference)
             return self._finish([function.results()])

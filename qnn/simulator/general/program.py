@@ -120,13 +120,12 @@ def _numbered(gates: list[Gate], labels: Sequence[Hashable]) -> list[Gate]:
         gates = [gate.renumbered(numbers) for gate in gates]
     # The adjoint method needs a wire on every gate.
     return [
-        gate if gate.operation.wires else gate._replace(operation=_on_first_wire(gate.operation))
-        for gate in gates
+        _on_first_wire(gate) if type(gate.operation) is qml.GlobalPhase else gate for gate in gates
     ]
 
 
-def _on_first_wire(phase: Any) -> Any:
-    return qml.GlobalPhase(phase.data[0], wires=0)
+def _on_first_wire(phase: Gate) -> Gate:
+    return phase._replace(operation=qml.GlobalPhase(phase.operation.data[0], wires=0))
 
 
 def _is_batch(value: Any, gate: Gate, batch: int | None) -> bool:
@@ -141,12 +140,12 @@ def _is_batch(value: Any, gate: Gate, batch: int | None) -> bool:
 
 
 class State:
-    """One state vector, in lightning's memory."""
+    """The state vector that native `operations` give, in lightning's memory."""
 
     def __init__(self, n_wires: int, operations: Sequence[Any]) -> None:
         self._vector = _lightning().LightningStateVector(n_wires)
         self._vector.apply_operations(operations)
-        self._operations = operations
+        self.operations = operations
 
     def measure(self, process: Any) -> Any:
         """The exact result of a measurement, whose observable is lowered."""
@@ -159,13 +158,13 @@ class State:
         self._vector.apply_operations([gate.built() for gate in gates])
         result = self.measure(qml.probs(wires=wires))
         if restore:
-            undone = [qml.adjoint(gate.built()) for gate in gates]
-            self._vector.apply_operations([g.built() for g in lowered(undone[::-1], False)])
+            undone = [gate._replace(inverse=not gate.inverse) for gate in reversed(gates)]
+            self._vector.apply_operations([gate.built() for gate in undone])
         return result
 
     def derivatives(self, observables: Sequence[Any], trained: Sequence[int]) -> np.ndarray:
         """By the adjoint method, those of each expectation in each trained parameter."""
         means = [qml.expval(observable) for observable in observables]
-        tape = QuantumScript(self._operations, means, trainable_params=trained)
+        tape = QuantumScript(self.operations, means, trainable_params=trained)
         jacobian = _lightning().LightningAdjointJacobian(self._vector).calculate_jacobian(tape)
         return np.reshape(jacobian, (len(observables), len(trained)))
