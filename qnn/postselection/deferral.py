@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pennylane as qml
+from pennylane.allocation import Deallocate
 from pennylane.measurements import CountsMP, MeasurementProcess
 from pennylane.operation import Operator
 from pennylane.ops import Conditional, MeasurementValue, MidMeasure
@@ -42,7 +43,8 @@ class Deferral:
     A postselected wire is left alone from then on, as a *flag*. Its state is known, so whatever
     uses it again moves to a fresh wire in that state, which costs no two-qubit gate. Measurements
     that are not postselected stay where they are if `dynamic`; otherwise each is copied to a
-    fresh wire, which controls the gates that depend on it.
+    fresh wire, which controls the gates that depend on it. A `reserved` wire is never taken
+    for a fresh one.
 
     Attributes:
         operations: The new gates.
@@ -58,6 +60,7 @@ class Deferral:
         tape: qml.tape.QuantumScript,
         device_wires: Sequence[Hashable] | None = None,
         dynamic: bool = True,
+        reserved: Sequence[Hashable] = (),
     ) -> None:
         self._dynamic = dynamic
         self.operations: list[Operator] = []
@@ -65,7 +68,9 @@ class Deferral:
         self._moved: dict[Hashable, Hashable] = {}
         # Postselected wires that are not in use again yet: the bit that each goes on with, and
         # the gates that wait to see whether anything will depend on them.
-        self._spent = {wire: wire.bit for wire in tape.wires if isinstance(wire, KnownWire)}
+        self._spent: dict[Hashable, int] = {
+            wire: wire.bit for wire in tape.wires if isinstance(wire, KnownWire)
+        }
         self._waiting: dict[Hashable, list[Operator]] = defaultdict(list)
         # By the id of a measurement: its postselected outcome, or else the measurement as moved,
         # and the wire that holds its outcome at the end.
@@ -82,14 +87,15 @@ class Deferral:
         self._used = set(tape.wires).difference(self._spent)
         self._idle = [wire for wire in everywhere if wire not in tape.wires.labels]
         numbers = (int(wire) for wire in everywhere if isinstance(wire, int | np.integer))
-        self._unused = chain(self._idle, count(max(numbers, default=-1) + 1))
+        candidates = chain(self._idle, count(max(numbers, default=-1) + 1))
+        self._unused = (wire for wire in candidates if wire not in reserved)
 
         for op in tape.operations:
             self._add(op)
         measurements = (with_wires(each, everywhere) for each in tape.measurements)
         self.measurements = [self._moved_measurement(each) for each in measurements]
         self.is_pure = not self._live
-        self.n_wires = len(self._used)
+        self.n_wires = len(self._used.union(reserved))
         if device_wires and self.n_wires > len(device_wires):
             raise TooLargeError(
                 f"With postselection deferred, the circuit needs {self.n_wires} wires, and the "
@@ -126,7 +132,8 @@ class Deferral:
             self._add_measurement(op)
         elif isinstance(op, Conditional):
             self._add_conditional(op.meas_val, op.base)
-        else:
+        elif not isinstance(op, Deallocate):
+            # A wire that was allocated is never given back, since it may be a flag.
             self._add_gate(op)
 
     def _add_gate(self, op: Operator) -> None:

@@ -69,4 +69,4 @@ def _is_safe(qnode: qml.QNode, tape: QuantumScript) -> bool:
             return False
     if qnode.diff_method in (None, "backprop") or not qml.math.get_trainable_indices(values):
         return True
-    return Host(qnode.device, qnode.diff_method).backpropagates(tape)
+    return Host.of(qnode).backpropagates(tape)

@@ -17,6 +17,14 @@ class Host:
     device: Any = None
     diff_method: Any = None
     max_diff: int = 1
+    # Wires that the gradient method needs for itself.
+    reserved: tuple[Hashable, ...] = ()
+
+    @classmethod
+    def of(cls, qnode: qml.QNode) -> "Host":
+        aux_wire = qnode.gradient_kwargs.get("aux_wire")
+        reserved = () if aux_wire is None else qml.wires.Wires(aux_wire).labels
+        return cls(qnode.device, qnode.diff_method, qnode.execute_kwargs["max_diff"], reserved)
 
     @property
     def wires(self) -> tuple[Hashable, ...] | None:

@@ -29,7 +29,8 @@ def viewed_as(kind: type[T], original: Any) -> T:
 
 def split_device(device: Any) -> tuple[Any, list[BoundTransform]]:
     """A device without the transforms that were applied to it, and those, innermost first."""
-    inner, transforms = device, []
+    inner = device
+    transforms: list[BoundTransform] = []
     while hasattr(inner, "original_device"):
         transforms.insert(0, BoundTransform(inner.transform, inner.targs, inner.tkwargs))
         inner = inner.original_device

@@ -70,7 +70,7 @@ def joint_circuits(tape: QuantumScript, host: Host) -> Batch:
 
     settings: list[Setting] = []
     sums = [
-        [(weight, part and place(part, settings)) for weight, part in terms(measurement)]
+        [(weight, place(part, settings)) for weight, part in terms(measurement)]
         for measurement in deferral.measurements
     ]
     tapes, all_readers, operations = [], [], deferral.operations
@@ -111,7 +111,9 @@ def deferral_on(host: Host, tape: QuantumScript, unitary: bool = False) -> Defer
     left_to_device = bool(tape.shots) or (host.wires is None and not of_states)
     whole = QuantumScript(operations, tape.measurements, shots=tape.shots)
     dynamic = host.hardware or (left_to_device and not trainable)
-    return Deferral(_with_true_snapshots(whole, host), host.wires, dynamic and not unitary)
+    return Deferral(
+        _with_true_snapshots(whole, host), host.wires, dynamic and not unitary, host.reserved
+    )
 
 
 def _require_room(tape: QuantumScript, deferral: Deferral, host: Host, keeps_states: bool) -> None:
@@ -172,9 +174,7 @@ def _combine(
 ) -> Any:
     """Each measurement's result, as the weighted sum of its parts."""
 
-    def term(weight: Any, where: tuple[int, int] | None) -> Any:
-        if where is None:
-            return 1.0 if weight is None else qml.math.real(weight)
+    def term(weight: Any, where: tuple[int, int]) -> Any:
         circuit, position = where
         result = results[circuit][position] if len(all_readers[circuit]) > 1 else results[circuit]
         value = all_readers[circuit][position](result, shots)

@@ -1,6 +1,7 @@
 """Ask a device for a measurement together with the flags, and keep the part that succeeded."""
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -127,7 +128,7 @@ class RatioReader(Reader):
         joint = self._probabilities(result)
         kept = self._successful(joint)
         success = kept.sum(-1)
-        _arrays.inspect(lambda *sums: self._check(*sums, shots), success, joint.sum(-1))
+        _arrays.inspect(partial(self._check, shots=shots), success, joint.sum(-1))
         if isinstance(self.part, SuccessMP):
             return success
         probabilities = self._with_known_wires(kept / success[..., None])
@@ -178,7 +179,7 @@ class StateReader(Reader):
             # Any other wire is idle, and so in |0⟩.
             vector = kept.reshape((*batch, size, -1))[..., 0]
             success = qml.math.real(vector * qml.math.conj(vector)).sum(-1)
-            _arrays.inspect(lambda found: self._require_survivors(found, shots), success)
+            _arrays.inspect(partial(self._require_survivors, shots=shots), success)
             return self._with_known_wires(vector / qml.math.sqrt(success)[..., None])
         else:
             columns = kept.reshape((*batch, size, -1))
@@ -187,7 +188,7 @@ class StateReader(Reader):
 
     def _of_density_matrix(self, matrix: Any, shots: int | None) -> Any:
         success = _diagonal(matrix).sum(-1)
-        _arrays.inspect(lambda found: self._require_survivors(found, shots), success)
+        _arrays.inspect(partial(self._require_survivors, shots=shots), success)
         matrix = self._with_known_wires(matrix / success[..., None, None])
         matrix = _transposed(self._with_known_wires(_transposed(matrix)))
         if isinstance(self.part, kinds.StateMP):

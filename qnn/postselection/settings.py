@@ -15,6 +15,7 @@ from pennylane.ops.qubit import BasisStateProjector
 
 from qnn import _arrays
 from qnn._arrays import is_traced
+from qnn.postselection.deferral import KnownWire
 from qnn.postselection.readers import OF_STATES
 
 Basis = dict[Hashable, Any]
@@ -82,8 +83,8 @@ def _basis(part: MeasurementProcess) -> Basis | None:
     return computational | letters
 
 
-def terms(measurement: MeasurementProcess) -> list[tuple[Any, MeasurementProcess | None]]:
-    """`measurement` as a weighted sum of simpler ones. None stands for the constant 1."""
+def terms(measurement: MeasurementProcess) -> list[tuple[Any, MeasurementProcess]]:
+    """`measurement` as a weighted sum of simpler ones. A weight of None stands for 1."""
     observable = measurement.obs
     if not isinstance(measurement, ExpectationMP) or observable is None:
         return [(None, measurement)]
@@ -97,7 +98,9 @@ def terms(measurement: MeasurementProcess) -> list[tuple[Any, MeasurementProcess
             found += _pauli_terms(operator if weight is None else qml.s_prod(weight, operator))
         else:
             found.append((weight, operator))
-    return [(weight, qml.expval(each) if each.wires else None) for weight, each in found]
+    # A constant is read as any other term, which gives it the shape of a batch.
+    constant = qml.Identity([KnownWire(None, 0)])
+    return [(weight, qml.expval(each if each.wires else constant)) for weight, each in found]
 
 
 def _pauli_terms(operator: qml.operation.Operator) -> list[tuple[Any, Any]]:

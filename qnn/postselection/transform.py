@@ -107,6 +107,7 @@ class PostselectedQNode(qml.QNode):
     """
 
     draws_deferred = True
+    diff_method: Any
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -150,7 +151,7 @@ class PostselectedQNode(qml.QNode):
             )
         plain = internals.viewed_as(qml.QNode, copy.copy(self))
         plain.device, device_steps = internals.split_device(self.device)
-        host = Host(plain.device, plain.diff_method, plain.execute_kwargs["max_diff"])
+        host = Host.of(plain)
         steps = _other_steps(plain.compile_pipeline)
         if device_steps:
             # Noise that was put on a device acts on that device's own gates.

@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from functools import partial
 
 import jax
@@ -316,3 +317,29 @@ def test_observables_that_look_alike_do_not_share_the_wrong_basis():
     matrices = [qml.matrix(each) for each in observables()]
     expected = [(rho @ each @ each).trace() - (rho @ each).trace() ** 2 for each in matrices]
     np.testing.assert_allclose(found, np.real(expected), atol=1e-12)
+
+
+def twice(x, ancillas=lambda: nullcontext([1, 2])):
+    for _ in range(2):
+        with ancillas() as wires:
+            qnn.rus_neuron([], x, [], wires, 0)
+    return qml.expval(qml.Z(0))
+
+
+def test_allocated_ancillas():
+    found = deferred(twice)(0.9, lambda: qml.allocate(2, restored=True))
+    assert found == pytest.approx(reference.value(twice, 0.9))
+
+
+@pytest.mark.parametrize("wires", [None, 9])
+def test_the_wire_of_a_hadamard_test_is_not_taken(wires):
+    node = deferred(twice, wires=wires, diff_method="hadamard", gradient_kwargs={"aux_wire": 3})
+    assert qml.grad(node)(pnp.array(0.9)) == pytest.approx(reference.gradient(twice, 0.9))
+
+
+def test_a_constant_has_the_shape_of_its_batch():
+    def circuit(x):
+        qml.RX(x, 0), qml.measure(0, postselect=0)
+        return qml.expval(2 * qml.I())
+
+    assert deferred(circuit)(np.array([0.1, 0.2])).tolist() == [2, 2]
