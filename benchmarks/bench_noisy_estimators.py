@@ -31,9 +31,9 @@ def run(quick):
         ("20 features, correlation 0.9", *correlated(500, 20, 0.9)),
     ]
     for name, X, k in points[: 1 if quick else None]:
-        yield from clustering(name, X, k, 1 if quick or k > 3 else 3)
+        yield from clustering(name, X, k, 1 if quick else 10 if name == "iris" else 3)
     for name, X, y in tables[: 0 if quick else None]:
-        yield from regression(name, X, y, 3 if name == "diabetes" else 1)
+        yield from regression(name, X, y, 10 if name == "diabetes" else 2)
 
 
 def bill(case, model, *data):

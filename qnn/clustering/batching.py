@@ -3,6 +3,7 @@
 import math
 from collections.abc import Generator, Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -10,6 +11,8 @@ import numpy as np
 from qnn.qaoa.angles import default_ramp, ramp
 from qnn.qaoa.problem import Problem
 from qnn.qaoa.sampler import Sampler
+
+_cached_ramp = cache(ramp)
 
 
 class SubProblem(NamedTuple):
@@ -71,7 +74,7 @@ class Runner:
                 widest = max(problems, key=lambda problem: problem.n_qubits)
                 angles = default_ramp(widest, sampler.mixer, sampler.depth)
             else:
-                angles = ramp(sampler.depth, *ends)
+                angles = _cached_ramp(sampler.depth, *ends)
             shots[ends] = iter(sampler.sample(problems, angles))
             self.calls_left -= 1
         return [next(shots[each.ramp]) for each in batch]

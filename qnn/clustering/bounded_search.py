@@ -1,7 +1,8 @@
 """The search under bounds on the clusters' sizes. No labelling that it gives can break them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from operator import methodcaller
 from typing import Any
 
@@ -12,16 +13,18 @@ from qnn.clustering.batching import Procedure
 from qnn.clustering.bounded_splits import BoundedSplit
 from qnn.clustering.bounds import Bounds
 from qnn.clustering.criteria import Criterion
-from qnn.clustering.pairs import Pair, merge_cheapest
-from qnn.clustering.search import LOOSE, MAX_SWEEPS, WORKING_SET, Bisection, Search
+from qnn.clustering.pairs import Pair, compact
+from qnn.clustering.search import FEW, LOOSE, MAX_SWEEPS, WORKING_SET, Bisection, Search
 from qnn.clustering.splits import ROUNDING, Split
 
-# The most merges by which one escape makes way for other splits.
-MAX_MERGES = 4
+# The most clusters that one escape merges.
+MAX_MERGED = 7
+# An escape first descends to this tolerance, and is given up if it is still this share too costly.
+ROUGH, HOPELESS = 1e-2, 0.01
+# The sides of a new split stray from their free sizes by up to about this share of the nodes.
+SIZE_NOISE = 0.5
 # Pairs and cycles of clusters are judged by at most this many nodes that would move between two.
 MAX_RANKED = 256
-# Pairs are swept this often between two looks for cycles.
-SWEEPS_A_ROTATION = 2
 
 
 @dataclass
@@ -50,7 +53,8 @@ class BoundedSearch(Search):
                 for cluster, split in splits.items()
                 if self.bounds.first_sides(sizes, cluster)[len(split.leaving)]
             }
-            splits |= yield from self._bisect(labels, sorted(set(range(len(sizes))) - set(splits)))
+            large = np.flatnonzero(sizes >= 2 * self.bounds.least).tolist()
+            splits |= yield from self._bisect(labels, [c for c in large if c not in splits])
             wanted = [
                 cluster
                 for cluster, split in splits.items()
@@ -62,30 +66,36 @@ class BoundedSearch(Search):
         return labels
 
     def _bisect_one(self, labels: np.ndarray, cluster: int) -> Procedure[Bisection | None]:
-        """A free split shows which nodes belong together. If it is not allowed, it orders them."""
+        """A free split shows which nodes belong together. It stands, or it only orders them."""
         allowed = self.bounds.first_sides(np.bincount(labels), cluster)
         if not allowed.any():
             return None
         members = np.flatnonzero(labels == cluster)
         part = self.criterion.part(members)
-        free = yield from Split.afresh(part.for_first_split(), self.settings, self.rng)
+        # Descents will follow, so a split of points by their cells is near enough.
+        brief = self.settings if part.coarsening else replace(self.settings, max_steps=1)
+        free = yield from Split.afresh(part.for_first_split(), brief, self.rng)
         size = np.count_nonzero(free.signs > 0)
-        if allowed[size]:
+        # The sizes decide how many clusters each side becomes, which no later descent can change.
+        sizes, barred = np.flatnonzero(allowed), np.flatnonzero(~allowed)
+        near = size + self.rng.normal(0, SIZE_NOISE * len(members) * self.rng.random())
+        drawn = sizes[np.abs(sizes - near).argmin()]
+        around = range(barred[barred < drawn].max() + 1, barred[barred > drawn].min())
+        if size in around:
             split = Split(part, free.signs, self.settings)
         else:
-            sizes, barred = np.flatnonzero(allowed), np.flatnonzero(~allowed)
-            size = sizes[np.abs(sizes - size).argmin()]
-            around = range(barred[barred < size].max() + 1, barred[barred > size].min())
             order = np.lexsort((free.signs * free.flip_gains(), -free.signs))
-            signs = np.where(np.argsort(order) < size, 1.0, -1.0)
+            signs = np.where(np.argsort(order) < drawn, 1.0, -1.0)
             split = BoundedSplit(part, signs, self.settings, around)
             if not (yield from split.draw(order)):
                 return None
-            yield from split.improve(LOOSE * abs(split.cost))
+            yield from split.improve(ROUGH * abs(split.cost))
         return Bisection(members[split.signs < 0], -split.cost)
 
     def _escapes(self) -> list[Callable[[np.ndarray], Procedure[np.ndarray]]]:
-        return [self._merge_and_split, self._shake]
+        # Among many points, a descent only undoes a shake of the variance's smooth borders.
+        smooth = self.criterion.ratio and len(self.criterion) > FEW
+        return [self._merge_and_split, self._merge_and_split if smooth else self._shake]
 
     def _scramble(self, labels: np.ndarray) -> Procedure[np.ndarray]:
         """Start again from clusters of the same sizes that are dealt at random."""
@@ -93,12 +103,14 @@ class BoundedSearch(Search):
         return (yield from self._descend(grown, LOOSE, thorough=True))
 
     def _merge_and_split(self, labels: np.ndarray) -> Procedure[np.ndarray]:
-        """Merge a few clusters that are near one another, and split again wherever that is best."""
-        merged = labels
-        for _ in range(min(labels.max(), self.rng.integers(1, MAX_MERGES + 1))):
-            merged = merge_cheapest(self.criterion, merged, merged.max(), [], self.rng)
-        grown = yield from self.grow(merged)
-        return (yield from self._descend(grown, LOOSE, thorough=True, settled=labels))
+        """Merge a few clusters at random, and split again wherever that is best."""
+        merging = self.rng.permutation(labels.max() + 1)[: self.rng.integers(2, MAX_MERGED + 1)]
+        new = yield from self.grow(compact(np.where(np.isin(labels, merging), merging[0], labels)))
+        new = yield from self._descend(new, ROUGH, settled=labels)
+        before, after = (self.criterion.costs(each).sum() for each in (labels, new))
+        if after > before + HOPELESS * abs(before) and len(labels) > FEW:
+            return labels
+        return (yield from self._descend(new, LOOSE, thorough=True, settled=labels))
 
     def _split(self, part: Criterion, signs: np.ndarray) -> Split:
         return BoundedSplit(part, signs, self.settings, self.bounds.sides(len(part)))
@@ -126,25 +138,23 @@ class BoundedSearch(Search):
         return ranked
 
     def _descend(
-        self, labels: np.ndarray, tolerance: float, **options: Any
+        self, labels: np.ndarray, tolerance: float, *, thorough: bool = False, **options: Any
     ) -> Procedure[np.ndarray]:
         """Re-split pairs, and pass nodes round cycles of clusters where no pair has room."""
+        by_pairs = partial(super()._descend, tolerance=tolerance, **options)
         if self.n_clusters == 2:
-            return (yield from super()._descend(labels, tolerance, **options))
+            return (yield from by_pairs(labels, thorough=thorough))
         costs = self.criterion.costs(labels)
         least = max(tolerance, ROUNDING) * np.abs(costs).mean()
-        thorough = options.pop("thorough", False)
+        cost = costs.sum()
         for _ in range(MAX_SWEEPS):
-            before = costs.sum()
-            labels = yield from super()._descend(
-                labels, tolerance, sweeps=SWEEPS_A_ROTATION, **options
-            )
+            before = cost
+            labels = yield from by_pairs(labels, sweeps=1)
             labels = yield from self._rotate(labels, least)
-            costs = self.criterion.costs(labels)
-            if before - costs.sum() <= least and thorough:
-                labels = yield from super()._descend(labels, tolerance, thorough=True, **options)
-                costs = self.criterion.costs(labels)
-            if before - costs.sum() <= least:
+            if thorough and before - self.criterion.costs(labels).sum() <= least:
+                labels = yield from by_pairs(labels, thorough=True)
+            cost = self.criterion.costs(labels).sum()
+            if before - cost <= least:
                 break
         return labels
 

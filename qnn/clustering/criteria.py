@@ -61,12 +61,14 @@ class Criterion(ABC):
 
     @abstractmethod
     def gains(self, labels: np.ndarray) -> np.ndarray:
-        """What each node alone would gain in each cluster, of shape (n, k). In its own, −∞."""
+        """What each node alone would gain in each cluster, of shape (n, k), and −∞ in its own.
 
+        With `ratio` the centres are held still, so that any moves gain at least the sum of theirs.
+        """
+
+    @abstractmethod
     def moves(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each node, the other cluster that suits it best, and what it alone would gain."""
-        gains = self.gains(labels)
-        return gains.argmax(axis=1), gains.max(axis=1)
 
     def blocks(self, labels: np.ndarray) -> np.ndarray:
         """A summed over each two clusters, of shape (k, k)."""
@@ -130,11 +132,8 @@ class Points(Criterion):
     # The next four take differences before squares, so that far clusters cost no digits.
 
     def gains(self, labels: np.ndarray) -> np.ndarray:
-        means, nodes, weights = self.merged(labels), np.arange(len(self)), self.weights
-        squares, sizes = cdist(self.points, means.points, "sqeuclidean"), means.weights
-        saved = squares[nodes, labels] * sizes[labels] / np.maximum(sizes[labels] - weights, 1)
-        squares[nodes, labels] = np.inf
-        return weights[:, None] * (saved[:, None] - squares * sizes / (sizes + weights[:, None]))
+        squares = cdist(self.points, self.merged(labels).points, "sqeuclidean")
+        return _savings(self.weights[:, None] * squares, labels)
 
     def moves(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         means = self.merged(labels)
@@ -186,6 +185,15 @@ class Distances(Criterion):
         return matrix_cells(self.matrix, self.weights, count, rng)
 
     def gains(self, labels: np.ndarray) -> np.ndarray:
+        nodes = np.arange(len(self))
+        links = kernels.totals(self.matrix, labels, np.ones(len(self))).T
+        if not self.ratio:
+            links[nodes, labels] -= self.diagonal
+            return _savings(2 * links, labels)
+        blocks, sizes = np.bincount(labels, links[nodes, labels]), np.bincount(labels, self.weights)
+        return _savings((2 * links - np.outer(self.weights, blocks / sizes)) / sizes, labels)
+
+    def moves(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         nodes, own, weights = np.arange(len(self)), self.diagonal, self.weights
         links = kernels.totals(self.matrix, labels, np.ones(len(self))).T
         blocks, sizes = np.bincount(labels, links[nodes, labels]), np.bincount(labels, weights)
@@ -194,7 +202,7 @@ class Distances(Criterion):
         added[nodes, labels] = np.inf
         rest = np.maximum(sizes[labels] - weights, 1)
         left = self._shares(blocks[labels] - 2 * links[nodes, labels] + own, rest)
-        return (shares[labels] - left)[:, None] - added
+        return added.argmin(axis=1), shares[labels] - left - added.min(axis=1)
 
 
 @dataclass
@@ -252,9 +260,8 @@ class Graph(Criterion):
         places = self._heads * count + labels[self.edges[1]]
         links = np.outer(self.degrees, np.bincount(labels, self.degrees))
         links += np.bincount(places, self.edges[2], links.size).reshape(links.shape)
-        saved = links[nodes, labels] - self.diagonal
-        links[nodes, labels] = np.inf
-        return 2 * (saved[:, None] - links)
+        links[nodes, labels] -= self.diagonal
+        return _savings(2 * links, labels)
 
     def moves(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         volumes = np.bincount(labels, self.degrees)
@@ -275,6 +282,14 @@ class Graph(Criterion):
 
 def compressed(matrix: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data
+
+
+def _savings(costs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """`Criterion.gains`, from each node's cost in each cluster."""
+    own = np.arange(len(labels)), labels
+    savings = costs[own][:, None] - costs
+    savings[own] = -np.inf
+    return savings
 
 
 def _sum_both_ways(matrix: np.ndarray, groups: np.ndarray, signs: np.ndarray) -> np.ndarray:

@@ -103,7 +103,8 @@ class Rounds:
         if len(self.criterion) > 2 * count and not self.criterion.coarsening:
             cells = self.criterion.cells(count, rng)
             if self.bounds:
-                equal = EqualCells(cells, len(cells) // count, self.bounds, rng)
+                # Each has the rows of about two free cells, so that few are cut up.
+                equal = EqualCells(cells, 2 * len(cells) // count, self.bounds, rng)
                 return equal.criterion(self.criterion), equal.bounds, equal.to_rows
             if cells.max() + 1 >= self.n_clusters:
                 return self.criterion.merged(cells), None, lambda labels: labels[cells]

@@ -203,10 +203,10 @@ class Refinement:
         steepest = (-derivatives * newton_steps).argsort()
         yield np.concatenate([gradient, recent, basis[steepest[: self._width - 1 - len(recent)]]])
         # Further circuits offer other directions, since their shots are taken after the first's.
-        leads, rng = np.concatenate([gradient, recent]), self._sampler.rng
+        rng = self._sampler.rng
         for _ in range(self._circuits - 1):
             members = basis[rng.permutation(len(basis))[: self._width - 1]]
-            yield np.concatenate([rng.choice(leads, 1), members])
+            yield np.concatenate([rng.choice([*gradient, *recent], 1), members])
 
     def _squared_lengths(self, directions: np.ndarray) -> np.ndarray:
         vectors = directions[:, WEIGHTS]

@@ -54,10 +54,24 @@ def test_gains_of_moves_and_losses_of_merges_are_differences_of_costs(objective)
         after = {c: total(objective, np.where(np.arange(18) == node, c, labels)) for c in others}
         assert now - gains[node] == pytest.approx(min(after.values()))
         assert now - gains[node] == pytest.approx(after[targets[node]])
-    np.testing.assert_allclose(objective.gains(labels).max(axis=1), gains)
-    np.testing.assert_array_equal(objective.gains(labels).argmax(axis=1), targets)
     merged = total(objective, np.minimum(labels, 1))
     assert objective.merge_losses(labels)[1, 2] == pytest.approx(merged - now)
+
+
+def test_the_table_of_gains_is_exact_or_with_centres_held_still(objective):
+    labels = np.arange(18) % 3
+    table, (targets, gains) = objective.gains(labels), objective.moves(labels)
+    if not objective.ratio:
+        np.testing.assert_allclose(table.max(axis=1), gains)
+        np.testing.assert_array_equal(table.argmax(axis=1), targets)
+        return
+    matrix = objective.blocks(np.arange(18))
+    for node, target in enumerate(targets):
+        shares = objective.weights * (labels == [[labels[node]], [target]])
+        offsets = np.eye(18)[node] - shares / shares.sum(axis=1, keepdims=True)
+        offsets /= objective.weights
+        squares = -np.vecdot(offsets @ matrix, offsets) * objective.weights[node]
+        assert table[node, target] == pytest.approx(squares[0] - squares[1])
 
 
 @pytest.mark.parametrize("one_hot", [True, False])
