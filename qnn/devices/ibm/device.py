@@ -12,7 +12,7 @@ import pennylane as qml
 from pennylane.devices import ExecutionConfig
 from pennylane.measurements import Shots
 from pennylane_qiskit.remote import RemoteDevice
-from qiskit import transpile
+from qiskit import QuantumCircuit, transpile
 
 from qnn import _checks
 from qnn.devices.ibm import caps, jobs, preprocess, simulation
@@ -27,6 +27,7 @@ from qnn.simulator.shifts import repaired_gradient
 __all__ = ["IBMDevice", "JobError", "Plan", "dry_run"]
 
 _KEPT_SHAPES = 512
+_ROUTINGS, _MOST_REROUTED_WIRES = 4, 32
 
 
 class IBMDevice(RemoteDevice):
@@ -295,12 +296,25 @@ class IBMDevice(RemoteDevice):
                 "Turn dynamical_decoupling off, or use tries=1."
             )
 
-    def _transpile(self, shape: Shape, mid_measure: Any) -> Any:
+    def _transpile(self, shape: Shape, mid_measure: Any) -> QuantumCircuit:
         always = shape._replace(gates=tuple(gate._replace(when=None) for gate in shape.gates))
-        [circuit] = self.compile_circuits([to_qiskit(always, mid_measure)])
+        circuit = self._best_routed(to_qiskit(always, mid_measure))
         if not shape.dynamic:
             return circuit
         # Qiskit lays out without looking inside conditions, which can scatter their qubits.
         layout = circuit.layout and circuit.layout.initial_index_layout(filter_ancillas=True)
         options = {"initial_layout": layout, **self._transpiling}
         return transpile(to_qiskit(shape, mid_measure), self.compile_backend, **options)
+
+    def _best_routed(self, logical: QuantumCircuit) -> QuantumCircuit:
+        """Routing is random, and its number of gates varies by about a tenth between seeds."""
+        [first] = self.compile_circuits([logical])
+        routed = first.layout is not None and first.layout.final_layout is not None
+        if not routed or logical.num_qubits > _MOST_REROUTED_WIRES:
+            return first
+        seed = self._transpiling["seed_transpiler"] or 0
+        others = (
+            transpile(logical, self.compile_backend, **{**self._transpiling, "seed_transpiler": s})
+            for s in range(seed + 1, seed + _ROUTINGS)
+        )
+        return min(first, *others, key=QuantumCircuit.num_nonlocal_gates)
