@@ -50,6 +50,7 @@ class Cap:
             self.limit = check(f"max_{unit}", self.limit, minimum=0)
         self._name = unit if limit is None else uuid.uuid4().hex
         self._program = None if limit is None else program_id()
+        self._creator = _main_process()
 
     @property
     def spent(self) -> float:
@@ -67,16 +68,15 @@ class Cap:
         """Count `amount` as spent; a negative one gives back what was never sent."""
         if amount and self.limit != math.inf:
             _tidy_ledgers(tempfile.gettempdir())
-            owner = multiprocessing.parent_process() or multiprocessing.current_process()
             with self._path.open("a") as ledger:
-                ledger.write(f"{owner.pid} {self._name} {amount}\n")
+                ledger.write(f"{self._creator} {_main_process()} {self._name} {amount}\n")
 
     @property
     def _path(self) -> Path:
         return Path(tempfile.gettempdir()) / f"{_prefix()}{self._program or program_id()}"
 
     def _entries(self) -> list[float]:
-        return [float(amount) for _, name, amount in _read(self._path) if name == self._name]
+        return [float(amount) for *_, name, amount in _read(self._path) if name == self._name]
 
     def __getstate__(self) -> tuple[dict[str, Any], float]:
         return self.__dict__, self.spent if self._program else 0
@@ -115,13 +115,18 @@ def over_cap(cap: Cap, needed: float, left: float) -> TooLargeError:
     )
 
 
+def _main_process() -> int | None:
+    """The id of this process or, in a worker, of the one that started it."""
+    return (multiprocessing.parent_process() or multiprocessing.current_process()).pid
+
+
 def _prefix() -> str:
     # Machines and containers may share a folder, and each sees only its own processes.
     return f"qnn-ledger-{hashlib.sha256(platform.node().encode()).hexdigest()[:8]}-"
 
 
 def _read(path: Path) -> list[list[str]]:
-    """The entries of a ledger: the id of a program's process, a cap's name, and an amount."""
+    """A ledger's entries: the processes that made and used a cap, its name, and an amount."""
     with suppress(FileNotFoundError):
         # What follows the last line end is still being written.
         return [line.split() for line in path.read_text().split("\n")[:-1]]
@@ -139,7 +144,7 @@ def _remove_ledgers(folder: str, ending: bool) -> None:
     for path in Path(folder).glob(f"{_prefix()}*"):
         # Another user's ledger may not be ours to read or remove.
         with suppress(OSError, ValueError):
-            owners = {int(owner) for owner, _, _ in _read(path)}
+            owners = {int(owner) for *both, _, _ in _read(path) for owner in both}
             others = owners - {os.getpid()} if ending else owners
             if owners and not any(map(psutil.pid_exists, others)):
                 path.unlink()

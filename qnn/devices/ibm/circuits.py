@@ -1,6 +1,6 @@
 """From a tape to a transpiled circuit, whose angles are bound afterwards."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from itertools import count, groupby
@@ -20,7 +20,6 @@ from qnn.devices.ibm.gates import NamedGate
 REGISTER = "bits"
 # IBM's shorter measurement, for results that the circuit goes on to use.
 MID_MEASURE = "measure_2"
-MEASURES = ("measure", MID_MEASURE)
 # What each instruction takes of a qubit's control memory, from IBM's guide "Job limits".
 _MEMORY = {"rz": 1, "delay": 1, "sx": 2, "x": 2, "measure": 10, MID_MEASURE: 10, "reset": 17}
 _MEMORY_OTHER, _MEMORY_START = 5, 50
@@ -144,17 +143,15 @@ class Transpiled:
         readers: The (name, qubit) of the measurement behind each bit of a shot.
         measures_midway: Whether a measured qubit or its result is used again.
         tested_bits: The number of measured bits that conditions test.
-        seconds: The length of the longest path.
         memory: Control instructions on the busiest qubit.
     """
 
     def __init__(self, shape: Shape, whole: QuantumCircuit, target: Any) -> None:
-        self.shape = shape
+        self.shape, self._target = shape, target
+        self._durations: dict[tuple[int, ...], float] = {}
         steps = [step for step in whole.data if step.name != "barrier"]
-        in_use = sorted(
-            {q for step in steps for q in step.qubits}, key=lambda q: whole.find_bit(q)[0]
-        )
-        self.qubits = tuple(whole.find_bit(qubit).index for qubit in in_use)
+        self.qubits = tuple(sorted({whole.find_bit(q).index for s in steps for q in s.qubits}))
+        in_use = [whole.qubits[qubit] for qubit in self.qubits]
         self.circuit = QuantumCircuit(QuantumRegister(len(in_use), "q"), *whole.cregs)
         moved = dict(zip(in_use, self.circuit.qubits, strict=True))
         for step in steps:
@@ -169,21 +166,33 @@ class Transpiled:
         self.readers = [("measure", 0)] * shape.n_bits
         self.measures_midway = self.tested_bits > 0
         measured: set[int] = set()
-        clock: dict[int, float] = defaultdict(float)
-        memory: dict[int, int] = defaultdict(int)
+        memory: Counter[int] = Counter()
         for operation, qubits, column, _ in self.instructions:
-            name, physical = operation.name, tuple(self.qubits[qubit] for qubit in qubits)
             self.measures_midway |= not measured.isdisjoint(qubits)
             if column is not None:
                 measured.update(qubits)
-                self.readers[column] = name, qubits[0]
-            properties = target[name].get(physical) if name in target else None
-            end = max(clock[qubit] for qubit in qubits) + (getattr(properties, "duration", 0) or 0)
+                self.readers[column] = operation.name, qubits[0]
             for qubit in qubits:
-                clock[qubit] = end
-                memory[qubit] += _MEMORY.get(name, _MEMORY_OTHER)
-        self.seconds = max(clock.values())
+                memory[qubit] += _MEMORY.get(operation.name, _MEMORY_OTHER)
         self.memory = _MEMORY_START + max(memory.values())
+
+    def seconds(self, physical: tuple[int, ...]) -> float:
+        """The length of the longest path, on these physical qubits."""
+        if physical not in self._durations:
+            lengths = {
+                (name, on): self._duration(name, tuple(physical[qubit] for qubit in on))
+                for name, on in self.counts
+            }
+            clock = [0.0] * len(physical)
+            for operation, qubits, _, _ in self.instructions:
+                end = max(clock[qubit] for qubit in qubits) + lengths[operation.name, qubits]
+                for qubit in qubits:
+                    clock[qubit] = end
+            self._durations[physical] = max(clock)
+        return self._durations[physical]
+
+    def _duration(self, name: str, physical: tuple[int, ...]) -> float:
+        return getattr(self._target.get(name, {}).get(physical), "duration", None) or 0.0
 
 
 def _walk(

@@ -100,17 +100,13 @@ class IBMDevice(RemoteDevice):
         if connection.hardware and not noise:
             raise ValueError(f"noise=False needs a fake backend, and {connection.name} is real.")
         self._packs = _checks.choice("pack", pack, (True, False))
+        limits = {"shots": max_shots, "seconds": max_seconds}
         # What real hardware enforces, and so what a dry run answers for.
-        self._hardware_caps = {
-            "shots": caps.Cap("shots", max_shots),
-            "seconds": caps.Cap("seconds", max_seconds),
-        }
-        self._caps = {
-            unit: caps.Cap(unit, math.inf) if limit is None and not connection.hardware else cap
-            for (unit, cap), limit in zip(
-                self._hardware_caps.items(), (max_shots, max_seconds), strict=True
-            )
-        }
+        self._hardware_caps = {unit: caps.Cap(unit, limit) for unit, limit in limits.items()}
+        self._caps = dict(self._hardware_caps)
+        for unit, limit in limits.items():
+            if limit is None and not connection.hardware:
+                self._caps[unit] = caps.Cap(unit, math.inf)
         self._default_shots = Shots(None if shots is None else _checks.integer("shots", shots))
         self._transpiling = {"optimization_level": 3, "seed_transpiler": 0, **transpile_options}
         self.any_labels = wires is None
@@ -227,9 +223,7 @@ class IBMDevice(RemoteDevice):
         session = self._connection.mode()
         if totals is not None:
             totals.count(self._connection.name, batch, packing.n_circuits, self._hardware_caps)
-            noisy = self.noisy
-            bits = [simulation.forecast(pub, machine, noisy, totals.rng) for pub in packing.pubs]
-            return packing.results(bits)
+            return simulation.forecast(packing, machine, self.noisy, totals.rng)
         bits = self._run(packing.pubs, batch, session)
         if self.tracker.active:
             bill = jobs.total_bill(batch)
@@ -249,8 +243,8 @@ class IBMDevice(RemoteDevice):
         if self._options.twirls or self._options.decouples:
             warnings.warn("A simulated backend ignores twirling and decoupling.", stacklevel=2)
         self.job_ids += [str(uuid.uuid4()) for _ in batch]
-        noise = self._noise, self.noisy
-        return [simulation.simulate(pub, self.backend, *noise, self._rng) for pub in pubs]
+        backend, noisy = self.backend, self.noisy
+        return [simulation.simulate(pub, backend, self._noise, noisy, self._rng) for pub in pubs]
 
     @property
     def _chip(self) -> Any:

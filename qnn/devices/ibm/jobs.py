@@ -119,7 +119,7 @@ def split(pubs: Sequence[Pub], options: Options, delay: float) -> list[Job]:
     room = np.zeros_like(limits)
     for position, pub in enumerate(pubs):
         need, start = _needs_of_a_row(pub, options), 0
-        seconds_a_shot = delay + max(each.circuit.seconds for each in pub.placements)
+        seconds_a_shot = delay + max(circuit.seconds(qubits) for circuit, qubits in pub.placements)
         while start < len(pub.angles):
             if (room < need).any():
                 jobs.append(Job({}, {"shots": 0, "seconds": JOB_OVERHEAD_SECONDS}))

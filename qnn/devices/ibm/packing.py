@@ -122,7 +122,8 @@ def _bundles(tapes: list[FlatTape]) -> list[np.ndarray]:
     alike = defaultdict(list)
     for tape in tapes:
         alike[tape.tape.batch_size, tuple(map(hash, tape.tape.measurements))].append(tape)
-    numbers, used = {}, 0
+    numbers: dict[FlatTape, np.ndarray] = {}
+    used = 0
     for (batch_size, _), group in alike.items():
         if batch_size is None:
             runs = _runs_of_shifts(np.concatenate([tape.angles for tape in group]))
@@ -178,6 +179,7 @@ class Packing:
         mitigate: Whether to measure the readout errors of every qubit that is read, and undo them.
 
     Attributes:
+        circuits: The transpiled circuit of each shape.
         pubs: All have the same shots, as IBM requires of one job.
         n_circuits: The tapes' rows, and two for each pub that measures readout errors.
     """
@@ -190,7 +192,7 @@ class Packing:
         billed_shots: Callable[[int], int],
         mitigate: bool,
     ) -> None:
-        self._tapes = tapes
+        self.tapes = tapes
         by_shape = defaultdict(list)
         for tape in tapes:
             if len(tape.angles):
@@ -198,7 +200,8 @@ class Packing:
         self._shots = _common_shots(tapes, billed_shots)
         self._queues: list[_Queue] = []
         self.pubs: list[Pub] = []
-        waiting = [_Queue(transpile(s), some, self._shots) for s, some in by_shape.items()]
+        self.circuits = {shape: transpile(shape) for shape in by_shape}
+        waiting = [_Queue(self.circuits[s], some, self._shots) for s, some in by_shape.items()]
         while waiting:
             first = waiting[0].circuit
             alone = {waiting[0]: [Placement(first, first.qubits)]}
@@ -221,7 +224,7 @@ class Packing:
     def _readout_pubs(self, transpile: Callable[[Shape], Transpiled]) -> dict[str, Pub]:
         """For each kind of measurement, a pub that reads 0s and then 1s on all its qubits."""
         readers = {reader for pub in self.pubs for p in pub.placements for reader in _readers(p)}
-        shots = max([CALIBRATION_SHOTS, *(tape.shots for tape in self._tapes)])
+        shots = max([CALIBRATION_SHOTS, *(tape.shots for tape in self.tapes)])
         turns = np.repeat([[0.0], [np.pi]], math.ceil(shots / self._shots), axis=0)
         pubs = {}
         for name in sorted({name for name, _ in readers}):
@@ -250,10 +253,10 @@ class Packing:
                 repeats = own.shape[1] // self._shots
                 undo = None if corrections is None else corrections[span][::repeats]
                 found[tape] = results.of_tape(tape, own[:, : tape.shots], undo)
-        return tuple(found[t] if t in found else results.of_no_rows(t) for t in self._tapes)
+        return tuple(found[t] if t in found else results.of_no_rows(t) for t in self.tapes)
 
     def _inverse_confusions(self, bits: Sequence[np.ndarray]) -> dict[tuple[str, int], np.ndarray]:
-        inverses = {}
+        inverses: dict[tuple[str, int], np.ndarray] = {}
         for pub, own in zip(self._calibrations.values(), bits, strict=True):
             zeros, ones = own.reshape(2, -1, len(pub.placements))
             readers = [_readers(placement)[0] for placement in pub.placements]

@@ -52,6 +52,8 @@ class Chip:
         own = Placement(circuit, circuit.qubits)
         if not taken.any():
             return own
+        if len(circuit.qubits) > np.count_nonzero(~taken):
+            return None
         least = _own_errors(self, circuit)
         if not self._couplings or math.isinf(least):
             return None

@@ -71,7 +71,7 @@ def _separate_whole_sums(tape: qml.tape.QuantumScript) -> Any:
     groups = [[i] for i in wholes] + ([rest] if rest else [])
 
     def in_order(results: Sequence[Any]) -> tuple[Any, ...]:
-        found = {}
+        found: dict[int, Any] = {}
         for group, result in zip(groups, results, strict=True):
             found.update(zip(group, result if len(group) > 1 else [result], strict=True))
         return tuple(found[i] for i in sorted(found))

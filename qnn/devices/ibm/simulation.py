@@ -12,6 +12,8 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+import pennylane as qml
+from pennylane.measurements import ProbabilityMP
 from qiskit import QuantumCircuit, transpile
 from qiskit_aer import AerSimulator
 from qiskit_ibm_runtime.fake_provider.fake_backend import FakeBackendV2
@@ -19,19 +21,25 @@ from qiskit_ibm_runtime.fake_provider.fake_backend import FakeBackendV2
 from qnn import _bits
 from qnn.devices.ibm import trajectories
 from qnn.devices.ibm.backends import Machine
-from qnn.devices.ibm.circuits import Transpiled, to_qiskit
+from qnn.devices.ibm.circuits import FlatTape, Transpiled, to_qiskit
 from qnn.devices.ibm.jobs import JobError
-from qnn.devices.ibm.packing import Pub, assemble
+from qnn.devices.ibm.packing import Packing, Pub, assemble
 from qnn.devices.ibm.placement import Placement
+from qnn.devices.ibm.results import on_each_bit
 from qnn.devices.ibm.trajectories import NO_NOISE
+from qnn.simulator import memory
 
 # Without noise, Aer takes wider circuits than this, some of which need no state vector.
 _MOST_IDEAL_QUBITS = 20
+# On the way to a result, a shot's bits are held this many times, and its outcome as two integers.
+_COPIES, _INDEX_BYTES = 3, 16
 _CIRCUITS_A_RUN = 256
 _MOST_DENSITY_QUBITS = 12
 # A dry run simulates circuits up to this width, and updates about so many amplitudes for each.
 _MOST_FORECAST_QUBITS, _FORECAST_WORK = 18, 2**25
 _FEWEST_TRAJECTORIES = 4
+# Past this many shots in a batch, it draws probabilities without single shots if it can.
+_MOST_FORECAST_SHOTS = 2**22
 # Wider ones go to a truncated matrix product state, for a few of their rows.
 _SAMPLED_ROWS, _BOND_DIMENSION = 4, 16
 
@@ -58,6 +66,12 @@ def simulate(
         rng: The source of every draw.
     """
     circuits = [placement.circuit for placement in pub.placements]
+    bytes_a_shot = sum(_COPIES * circuit.shape.n_bits + _INDEX_BYTES for circuit in circuits)
+    memory.require_bytes(
+        len(pub.angles) * pub.shots * bytes_a_shot,
+        f"Simulating {len(pub.angles) * len(circuits):,} circuits of {pub.shots:,} shots",
+        "Use fewer rows or shots. qnn.dry_run prices a batch of any size.",
+    )
     narrow = all(len(circuit.qubits) <= _MOST_IDEAL_QUBITS for circuit in circuits)
     if all(map(trajectories.takes, circuits)) and (is_plain_fake(backend) if noise else narrow):
         model = Machine.of(backend).noise if noise else NO_NOISE
@@ -88,10 +102,9 @@ def _run_parts(run: Callable[..., Any], pub: Pub, rng: np.random.Generator) -> n
 def _own_run(backend: Any, pub: Pub, noisy: bool) -> Callable[..., Any]:
     """`backend.run`, with the options that make it do what it should."""
     run = backend.run
-    if isinstance(backend, FakeBackendV2):
-        # A fake backend overwrites its options with the chip's noise, even its owner's model.
-        own = backend.options.noise_model
-        run = partial(copy.deepcopy(backend).run, **({} if own is None else {"noise_model": own}))
+    if (own := getattr(backend.options, "noise_model", None)) is not None:
+        # A fake backend would overwrite its owner's model with the chip's.
+        run = partial(copy.deepcopy(backend).run, noise_model=own)
     if noisy and getattr(backend.options, "method", None) in (None, "automatic"):
         # Left to choose for each circuit, Aer 0.17 corrupts the noise of a density matrix that
         # follows a state vector, and returns nearly all zeros for it.
@@ -119,8 +132,56 @@ def _run(
     return [_bits.from_strings(result.get_memory(index)) for index in range(len(circuits))]
 
 
-def forecast(pub: Pub, machine: Machine, noisy: bool, rng: np.random.Generator) -> np.ndarray:
-    """Likely bits for `pub`, for a dry run to go on with. They take little time at any size."""
+def forecast(
+    packing: Packing, machine: Machine, noisy: bool, rng: np.random.Generator
+) -> tuple[Any, ...]:
+    """Likely results of a batch, for a dry run to go on with. They take little time at any size."""
+    many = sum(len(tape.angles) * tape.shots for tape in packing.tapes) > _MOST_FORECAST_SHOTS
+    if many and all(map(_wants_few_probabilities, packing.tapes)):
+        erring = machine if noisy else None
+        return tuple(
+            _rough_shares(t, packing.circuits[t.shape], erring, rng) for t in packing.tapes
+        )
+    return packing.results([_likely_bits(pub, machine, noisy, rng) for pub in packing.pubs])
+
+
+def _wants_few_probabilities(flat: FlatTape) -> bool:
+    tape, shape = flat.tape, flat.shape
+    # Each mid-circuit measurement is deferred onto a wire of its own.
+    wires = shape.n_wires + shape.n_bits - len(shape.read)
+    return (
+        [(type(mp), mp.mv is None) for mp in tape.measurements] == [(ProbabilityMP, True)]
+        and not tape.shots.has_partitioned_shots
+        and 0 < len(flat.angles) * 2**wires <= _FORECAST_WORK
+    )
+
+
+def _rough_shares(
+    flat: FlatTape, circuit: Transpiled, noisy: Machine | None, rng: np.random.Generator
+) -> np.ndarray:
+    """The shares of the outcomes that `_rough_bits` would give."""
+    # Observables have already been rotated onto Z.
+    read = qml.probs(wires=flat.tape.measurements[0].wires)
+    exact = flat.tape.copy(measurements=[read], shots=None)
+    (ideal,) = qml.execute([exact], qml.device("default.qubit"), diff_method=None, cache=False)
+    size = ideal.shape[-1]
+    fidelity, misread = _error_rates(Placement(circuit, circuit.qubits), noisy)
+    flips = misread[None, : len(read.wires), None, None]
+    shares = np.broadcast_to(fidelity * ideal + (1 - fidelity) / size, (len(flat.angles), size))
+    shares = on_each_bit(shares, (1 - flips) * np.eye(2) + flips * (1 - np.eye(2)))
+    drawn = rng.multinomial(flat.shots, shares / shares.sum(axis=1, keepdims=True)) / flat.shots
+    return drawn[0] if flat.tape.batch_size is None else drawn
+
+
+def _error_rates(placement: Placement, noisy: Machine | None) -> tuple[float, np.ndarray]:
+    """The chance that no gate errs in a shot, and that each of its bits is misread."""
+    if noisy is None:
+        return 1.0, np.zeros(placement.circuit.shape.n_bits)
+    misread = np.mean(noisy.noise.misreadings(placement), axis=1)
+    return math.exp(misread.sum() - noisy.chip.expected_errors(placement)), misread
+
+
+def _likely_bits(pub: Pub, machine: Machine, noisy: bool, rng: np.random.Generator) -> np.ndarray:
     parts = []
     for placement, angles in pub.parts():
         circuit = placement.circuit
@@ -145,11 +206,8 @@ def _rough_bits(
     """A shot in which a gate errs is uniformly random. The rest are ideal, but for misreading."""
     circuit = placement.circuit
     bits = rng.integers(2, size=(len(angles), shots, circuit.shape.n_bits), dtype=np.uint8)
-    misread, gate_errors = np.zeros(circuit.shape.n_bits), 0.0
-    if noisy is not None:
-        misread = np.mean(noisy.noise.misreadings(placement), axis=1)
-        gate_errors = noisy.chip.expected_errors(placement) - misread.sum()
-    clean = rng.random(bits.shape[:2]) < math.exp(-gate_errors)
+    fidelity, misread = _error_rates(placement, noisy)
+    clean = rng.random(bits.shape[:2]) < fidelity
     if clean.any():
         some = _sample_some_rows(circuit, angles, shots, rng)
         bits[clean] = some[np.arange(len(angles)) * len(some) // len(angles)][clean]

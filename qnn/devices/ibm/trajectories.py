@@ -160,7 +160,8 @@ def _steps(circuit: Transpiled) -> _Steps:
     instructions = [each for each in circuit.instructions if each.operation.name != "delay"]
     last_use = {qubit: i for i, each in enumerate(instructions) for qubit in each.qubits}
     tested = {each.when[0] for each in instructions if each.when}
-    table, final, rotations = [], [], []
+    table, final = [], []
+    rotations: list[Any] = []
     gates: dict[tuple[str, tuple[int, ...]], np.ndarray] = {}
     indices: dict[tuple[str, tuple[int, ...]], int] = {}
     for i, (operation, qubits, column, when) in enumerate(instructions):
@@ -240,7 +241,7 @@ def _sample(
 
 @_kernel
 def _draw(cumulative: np.ndarray, uniform: float) -> int:
-    return np.searchsorted(cumulative, uniform * cumulative[-1], side="right")  # type: ignore[return-value]
+    return np.searchsorted(cumulative, uniform * cumulative[-1], side="right")
 
 
 @_kernel

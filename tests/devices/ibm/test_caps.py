@@ -199,6 +199,17 @@ def test_a_dry_run_reports_gates_and_qubits_when_no_shot_would_survive():
     assert "would stop the run" in str(plan)
 
 
+def test_what_another_program_spent_of_a_cap_outlasts_that_program(tmp_path):
+    cap = caps.Cap("shots", 10)
+    subprocess.run(
+        [sys.executable, "-c", "import pickle, sys; pickle.load(sys.stdin.buffer).add(3)"],
+        input=pickle.dumps(cap),
+        env={**os.environ, "TMPDIR": str(tmp_path)},
+        check=True,
+    )
+    assert cap.left == 7
+
+
 def test_a_program_keeps_one_ledger_and_leaves_none(tmp_path):
     program = (
         "import os, sys; from qnn.devices.ibm.caps import Cap\n"

@@ -151,7 +151,8 @@ def test_four_points_cluster_under_noise(objective):
     model = qnn.QAOAClustering(2, objective, device=FEZ, random_state=0).fit(POINTS)
     np.testing.assert_array_equal(model.labels_, [0, 1, 1, 0])
     assert model.max_qubits_ >= model.n_qubits_ and model.depth_ >= 1
-    assert 0.5 < model.valid_share_ < 1
+    # A variable with two levels is one qubit, so no shot is lost.
+    assert model.valid_share_ == 1
 
 
 def test_sub_problems_of_several_widths_share_a_job_under_noise():
@@ -236,6 +237,17 @@ def test_a_dry_run_takes_circuits_too_wide_for_a_state_vector():
     qaoa = qnn.QAOA(qnn.Problem.from_graph(nx.path_graph(60), 2), depth=1, device=quiet())
     plan = qnn.dry_run(qaoa)
     assert plan.qubits >= 60 and (plan.circuits, plan.surviving_share) == (1, 1)
+
+
+def test_a_dry_run_prices_more_shots_than_could_be_simulated():
+    net = qnn.Network([1, 1], device=FEZ, shots=10**6)
+    params, rows = np.array([1.0, 0.0]), np.linspace(0, 1.5, 100_000)[:, None]
+    plan = qnn.dry_run(net, params, rows)
+    assert plan.shots == 10**11 / plan.side_by_side and plan.complete and not plan.within_cap
+    exact = qnn.Network([1, 1]).success_probability(params, rows).mean()
+    assert plan.surviving_share == pytest.approx(exact, abs=0.01)
+    with pytest.raises(qnn.TooLargeError, match="100,000 circuits of 1,000,000 shots"):
+        net(params, rows)
 
 
 def test_a_dry_run_that_is_cut_short_says_so():
