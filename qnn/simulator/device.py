@@ -19,8 +19,8 @@ from qnn.simulator.general import choice
 from qnn.simulator.general.internals import Tracing
 from qnn.simulator.measurements import replaced, with_constant_observable
 from qnn.simulator.shifts import measure_second_moments, repaired_gradient
+from qnn.simulator.tapes.fast_tape import FastTape
 from qnn.simulator.tapes.gates import Unfit
-from qnn.simulator.tapes.job import Job
 
 Tapes = Sequence[QuantumScript]
 NAME = "qnn.simulator"
@@ -107,22 +107,22 @@ class SimulatorDevice(Device):
     def _plan(self, tape: QuantumScript, config: ExecutionConfig) -> tuple[Route, choice.Plan]:
         traced = choice.tracing_of(tape)
         try:
-            job = self._fast_job(tape, config, traced)
+            fast = self._fast_tape(tape, config, traced)
         except Unfit as unfit:
             reason = str(unfit)
         else:
             if tape.shots:
-                run = partial(job.sampled, self._rng)
+                run = partial(fast.sampled, self._rng)
             else:
-                run = partial(job.exact, choice.result_interface(config))
+                run = partial(fast.exact, choice.result_interface(config))
             # The engine checks its own memory.
-            return Route(True, job.sizes), choice.Plan(NAME, 0, run)
+            return Route(True, fast.sizes), choice.Plan(NAME, 0, run)
         plan = self._chooser.plan(tape, config, traced)
         return Route(False, reason=reason, device=plan.device), plan
 
-    def _fast_job(
+    def _fast_tape(
         self, tape: QuantumScript, config: ExecutionConfig, traced: Tracing | None
-    ) -> Job:
+    ) -> FastTape:
         if traced and len(tape.wires) < _FEW_WIRES and traced.rows >= _MANY_ROWS:
             raise Unfit(f"many rows on fewer than {_FEW_WIRES} wires are quicker as one batch")
         if choice.needs_forward_mode(tape, traced):
@@ -130,7 +130,7 @@ class SimulatorDevice(Device):
         labels = self._chooser.wire_order(tape)
         if labels is None:
             raise Unfit("the circuit or its decomposition has wires that the device lacks")
-        return Job(tape, labels, run_general=partial(self._run_reference, config=config))
+        return FastTape(tape, labels, run_general=partial(self._run_reference, config=config))
 
     def _run_reference(self, tape: QuantumScript, config: ExecutionConfig) -> Any:
         self.last_route = Route(False, reason=choice.BEYOND_ADJOINT, device=choice.DEFAULT)

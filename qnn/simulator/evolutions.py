@@ -4,7 +4,6 @@ PennyLane has no decomposition for the exponential of a sum, and cannot give one
 """
 
 from collections.abc import Sequence
-from itertools import combinations
 from operator import itemgetter
 from typing import Any
 
@@ -17,6 +16,8 @@ from scipy.linalg import hadamard
 
 from qnn import _bits
 from qnn._arrays import concrete, is_traced, to_numpy
+from qnn.simulator.measurements import up_to_date
+from qnn.simulator.tapes.sentences import commute, with_constants
 
 # Terms that do not commute take a rotation for each basis state of the wires that they join.
 MOST_JOINED_WIRES = 10
@@ -33,10 +34,14 @@ def expand_evolutions(tape: QuantumScript) -> tuple[Sequence[QuantumScript], Any
         operations = [
             gate for whole, gates in pairs for gate in ([whole] if gates is None else gates)
         ]
-        tape = tape.copy(operations=operations)
-        parameters = tape.get_parameters(trainable_only=False)
-        tape.trainable_params = qml.math.get_trainable_indices(parameters)
+        tape = with_trainable_marked(tape.copy(operations=operations))
     return [tape], itemgetter(0)
+
+
+def with_trainable_marked(tape: QuantumScript) -> QuantumScript:
+    """A new tape takes all its parameters for trainable. This one knows which are."""
+    parameters = tape.get_parameters(trainable_only=False)
+    return tape.copy(trainable_params=qml.math.get_trainable_indices(parameters))
 
 
 def as_rotations(operation: Any, most_joined: int = MOST_JOINED_WIRES) -> list[Any] | None:
@@ -47,16 +52,25 @@ def as_rotations(operation: Any, most_joined: int = MOST_JOINED_WIRES) -> list[A
     """
     if isinstance(operation, qml.ops.Exp):
         time = _real_time(operation)
-        return None if time is None else _evolution(operation.base, time, most_joined)
+        return None if time is None else _evolution(up_to_date(operation.base), time, most_joined)
     if not isinstance(operation, qml.ops.Controlled | qml.ops.Adjoint | qml.ops.Conditional):
         return None
     if (gates := as_rotations(operation.base, most_joined)) is None:
         return None
     if isinstance(operation, qml.ops.Controlled):
-        return [part for gate in gates for part in _controlled(gate, operation)]
+        return [qml.ctrl(g, operation.control_wires, operation.control_values) for g in gates]
     if isinstance(operation, qml.ops.Conditional):
         return [qml.ops.Conditional(operation.meas_val, gate) for gate in gates]
     return [qml.adjoint(gate, lazy=False) for gate in reversed(gates)]
+
+
+def mended_layer(operation: Any, controlled: bool = False) -> Any:
+    """A layer of `qml.qaoa` in a form that decomposes rightly, or any other operation as it is."""
+    if type(operation) is qml.ApproxTimeEvolution:
+        hamiltonian, steps = (operation.hyperparameters[name] for name in ("hamiltonian", "n"))
+        if (current := up_to_date(hamiltonian)) is not hamiltonian:
+            operation = qml.ApproxTimeEvolution(current, operation.data[-1], steps)
+    return with_constants(operation, controlled)
 
 
 def all_parameters(operation: Any) -> Sequence[Any]:
@@ -65,14 +79,6 @@ def all_parameters(operation: Any) -> Sequence[Any]:
         return operation.data
     # Some then come twice, which does no harm to a search for traced ones.
     return (*operation.data, *all_parameters(operation.base))
-
-
-def _controlled(gate: Any, controls: Any) -> list[Any]:
-    # PennyLane finds no shift rule for the controlled form of a gate that may have any width.
-    if isinstance(gate, qml.PauliRot | qml.MultiRZ):
-        return [each for part in gate.decomposition() for each in _controlled(part, controls)]
-    controlled = qml.ctrl(gate, controls.control_wires, controls.control_values)
-    return controlled.decomposition() if isinstance(gate, qml.GlobalPhase) else [controlled]
 
 
 def _is_complex(value: Any) -> bool:
@@ -125,7 +131,7 @@ def _joined_terms(sentence: PauliSentence) -> list[PauliSentence]:
 
 def _commute(terms: PauliSentence) -> bool:
     one_letter_a_wire = len({pair for word in terms for pair in word.items()}) == len(terms.wires)
-    return one_letter_a_wire or all(a.commutes_with(b) for a, b in combinations(terms, 2))
+    return one_letter_a_wire or commute(terms)
 
 
 def _rotation(word: PauliWord, weight: Any, time: Any) -> Any:

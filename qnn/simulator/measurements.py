@@ -73,17 +73,29 @@ def term_by_term(process: Any) -> Replacement:
     return [qml.expval(term) for term in terms], total
 
 
+def up_to_date(operator: Any) -> Any:
+    """The operator with its coefficients as they are now: itself, unless some are torch's.
+
+    An operator computes its Pauli sum once, and a tensor may since have changed in place.
+    """
+    examples = {type(value): value for value in operator.data}.values()
+    if operator.arithmetic_depth and any(interface(value) == "torch" for value in examples):
+        return qml.ops.functions.bind_new_parameters(operator, operator.data)
+    return operator
+
+
+def with_observable(process: Any, observable: Any) -> Any:
+    changed = copy(process)
+    changed.obs = observable
+    return changed
+
+
 def with_constant_observable(process: Any) -> Replacement | None:
     """The measurement with its coefficients as they are now, and any traced ones moved out."""
-    if process.obs is None or not process.obs.arithmetic_depth:
+    if process.obs is None:
         return None
-    varying = [value for value in process.obs.data if not isinstance(value, float | int)]
-    stale = any(interface(value) == "torch" for value in varying)
-    if stale:
-        # An operator computes its Pauli sum once, and a tensor may since have changed in place.
-        current = qml.ops.functions.bind_new_parameters(process.obs, process.obs.data)
-        process = copy(process)
-        process.obs = current
-    if is_mean_of_terms(process) and any(map(is_traced, varying)):
-        return term_by_term(process)
-    return ([process], unchanged) if stale else None
+    observable = up_to_date(process.obs)
+    current = process if observable is process.obs else with_observable(process, observable)
+    if is_mean_of_terms(current) and any(map(is_traced, observable.data)):
+        return term_by_term(current)
+    return None if current is process else ([current], unchanged)

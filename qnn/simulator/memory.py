@@ -21,7 +21,6 @@ ADJOINT_BYTES = ENERGY_BYTES + AMPLITUDE_BYTES
 GRADIENT_BYTES = ADJOINT_BYTES + TABLE_BYTES
 # The states that default.qubit holds while it applies a gate, and while it draws shots.
 _DEFAULT_STATES, _DEFAULT_SAMPLING_STATES = 4, 6
-GENERAL_BYTES = _DEFAULT_STATES * AMPLITUDE_BYTES
 # The states that backpropagation keeps for each gate. autograd keeps those of fixed gates too.
 _KEPT_BY_AUTOGRAD, _KEPT_BY_OTHERS = 2.5, 1.25
 # Lightning's adjoint method copies the state twice, and once more for each observable.

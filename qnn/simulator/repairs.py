@@ -8,18 +8,21 @@ from typing import Any
 import numpy as np
 import pennylane as qml
 from pennylane.devices.default_qubit import stopping_condition
+from pennylane.operation import StatePrepBase
 from pennylane.tape import QuantumScript
 
 from qnn._arrays import is_traced, to_numpy
-from qnn.simulator.evolutions import all_parameters, as_rotations
+from qnn.simulator.evolutions import all_parameters, as_rotations, mended_layer
 
 # From this many wires, it applies a batch of RX, RY or RZ to every row of a batch of states.
 MIXES_ROWS_FROM = 12
+# A decomposition this deep is taken to have no end, and is left for PennyLane to report.
+DEEPEST = 50
 # Past this many wires, a gate's decomposition takes less time and memory than its matrix.
 _MOST_MATRIX_WIRES = 8
 # It applies these at any width without building a matrix.
 _WITHOUT_MATRIX = (
-    *(qml.MultiControlledX, qml.GroverOperator, qml.operation.StatePrepBase),
+    *(qml.MultiControlledX, qml.GroverOperator, StatePrepBase),
     *(qml.Identity, qml.GlobalPhase, qml.Snapshot, qml.pulse.ParametrizedEvolution),
 )
 # The Taylor series of an exponential is exact in double precision with this many terms, once the
@@ -32,26 +35,28 @@ def is_applied_as_matrix(operation: Any) -> bool:
 
 
 @qml.transform
-def narrowed(tape: QuantumScript) -> tuple[Sequence[QuantumScript], Any]:
-    """The same circuit with its wide gates decomposed. Apply it after decomposition."""
-    if any(len(operation.wires) > _MOST_MATRIX_WIRES for operation in tape.operations):
-        with qml.QueuingManager.stop_recording():
-            tape = tape.copy(
-                operations=[gate for each in tape.operations for gate in _narrow(each)]
-            )
-    return [tape], itemgetter(0)
+def decomposed(tape: QuantumScript) -> tuple[Sequence[QuantumScript], Any]:
+    """The circuit as `default.qubit` would decompose it, but with no wide gate or lost phase."""
+    first = tape.operations[:1]
+    kept = first if any(isinstance(each, StatePrepBase) for each in first) else []
+    with qml.QueuingManager.stop_recording():
+        gates = [gate for each in tape.operations[len(kept) :] for gate in _gates(each)]
+    return [tape.copy(operations=kept + gates)], itemgetter(0)
 
 
-def _narrow(operation: Any) -> list[Any]:
+def _gates(operation: Any, depth: int = 0) -> list[Any]:
     wide = len(operation.wires) > _MOST_MATRIX_WIRES and is_applied_as_matrix(operation)
+    if depth > DEEPEST or (stopping_condition(operation) and not wide):
+        return [operation]
     # A matrix that was given is there already, and postselection must stay a projector.
-    stays = isinstance(operation, qml.QubitUnitary | qml.Projector)
-    if stays or (stopping_condition(operation) and not wide):
+    if isinstance(operation, qml.QubitUnitary | qml.Projector | qml.ops.Conditional):
         return [operation]
     parts = as_rotations(operation, _MOST_MATRIX_WIRES)
     if parts is None and operation.has_decomposition:
-        parts = operation.decomposition()
-    return [operation] if parts is None else [gate for part in parts for gate in _narrow(part)]
+        parts = mended_layer(operation).decomposition()
+    if parts is None:
+        return [operation]
+    return [gate for part in parts for gate in _gates(part, depth + 1)]
 
 
 @qml.transform

@@ -16,7 +16,12 @@ from pennylane.measurements import ExpectationMP, VarianceMP
 from pennylane.tape import QuantumScript
 
 from qnn._arrays import like
-from qnn.simulator.evolutions import expand_evolutions
+from qnn.simulator.evolutions import (
+    all_parameters,
+    as_rotations,
+    mended_layer,
+    with_trainable_marked,
+)
 from qnn.simulator.measurements import Replacement, replaced, unchanged
 
 Tapes = Sequence[QuantumScript]
@@ -36,14 +41,13 @@ def repaired_gradient(method: Any) -> Any:
 @cache
 def _repaired(method: Any) -> Any:
     def expand(tape: QuantumScript, *arguments: Any, **options: Any) -> tuple[Tapes, Any]:
-        [tape], _ = expand_evolutions(_without_zero_amplitudes(tape))
+        with qml.QueuingManager.stop_recording():
+            gates = [gate for each in tape.operations for gate in _shiftable(each)]
+        if list(map(id, gates)) != list(map(id, tape.operations)):
+            tape = with_trainable_marked(tape.copy(operations=gates))
         [tape], finish = method.expand_transform(tape, *arguments, **options)
-        # Templates such as TrotterProduct have now been decomposed into further evolutions.
-        [tape], _ = expand_evolutions(tape)
         linear, combine = replaced(tape, _from_moments)
-        if linear is not tape:
-            parameters = linear.get_parameters(trainable_only=False)
-            linear.trainable_params = qml.math.get_trainable_indices(parameters)
+        linear = tape if linear is tape else with_trainable_marked(linear)
         return [linear], lambda results: finish([combine(results)])
 
     return qml.transform(
@@ -84,24 +88,35 @@ def measure_second_moments(tape: QuantumScript) -> tuple[Tapes, Any]:
     return [measurable], finish
 
 
-def _without_zero_amplitudes(tape: QuantumScript) -> QuantumScript:
-    """Prepare each trained state in a turned basis, and then turn it back.
+def _shiftable(operation: Any) -> list[Any]:
+    """The operation, or gates in its place if PennyLane's own would be shifted wrongly."""
+    parts = as_rotations(operation)
+    if parts is None and any(map(qml.math.requires_grad, all_parameters(operation))):
+        parts = _parts_of_trained(operation)
+    return [operation] if parts is None else [gate for part in parts for gate in _shiftable(part)]
+
+
+def _parts_of_trained(operation: Any) -> Sequence[Any] | None:
+    if isinstance(operation, qml.StatePrep) and operation.batch_size is None:
+        return _turned(operation)
+    # PennyLane finds no shift rule for the controlled form of a gate that may have any width.
+    base = operation.base if isinstance(operation, qml.ops.Controlled) else None
+    if isinstance(base, qml.PauliRot | qml.MultiRZ):
+        controls = operation.control_wires, operation.control_values
+        return [qml.ctrl(part, *controls) for part in base.decomposition()]
+    has_rule = getattr(operation, "grad_method", None) and not isinstance(base, qml.GlobalPhase)
+    if has_rule or not operation.has_decomposition:
+        return None
+    # A template may hold evolutions, as TrotterProduct does, or put a layer under control.
+    return mended_layer(operation).decomposition()
+
+
+def _turned(preparation: Any) -> list[Any]:
+    """Prepare a trained state in a turned basis, and then turn it back.
 
     The angles that prepare a state have no derivative where an amplitude is 0, as is common in
     the computational basis and rare in an arbitrary one.
     """
-
-    def is_trained(operation: Any) -> bool:
-        return isinstance(operation, qml.StatePrep) and qml.math.requires_grad(operation.data[0])
-
-    if not any(map(is_trained, tape.operations)):
-        return tape
-    with qml.QueuingManager.stop_recording():
-        parts = [_turned(each) if is_trained(each) else [each] for each in tape.operations]
-    return tape.copy(operations=[gate for gates in parts for gate in gates])
-
-
-def _turned(preparation: Any) -> list[Any]:
     wires = preparation.wires
     # Any angles serve that differ between wires and are no simple share of π.
     turns = [

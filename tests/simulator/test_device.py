@@ -151,7 +151,7 @@ def test_evolution_off_the_fast_path_agrees_with_torch(evolve, x):
     """default.qubit's own value is wrong here under autograd, so torch is the judge."""
 
     def gates(x):
-        qml.RY(0.7, 0), qml.RX(0.2, 1)
+        qml.RY(0.7, 0), qml.RX(0.2, 1), qml.CNOT([0, 1])
         evolve(qml.X(0) + qml.Z(0) @ qml.Y(1), x)
 
     ours, theirs = qnodes(gates, lambda: qml.expval(qml.X(0) + qml.Z(1)))
@@ -166,14 +166,16 @@ def test_a_wide_batch_off_the_fast_path_is_right():
     """From 12 wires, default.qubit mixes the rows under autograd."""
 
     def gates(x):
+        qml.StatePrep(qml.math.stack([1 + 0 * x[0], 0 * x[0]]), 12)
         for wire in range(12):
             qml.RY(x, wire)
 
+    # The trained state keeps the gradient off lightning.
     ours, _ = qnodes(gates, lambda: qml.expval(qml.X(3)))
     x = qml.numpy.array([0.3, 0.8])
     assert_close(ours(x), np.sin(x))
     assert_close(qml.jacobian(ours)(x), np.diag(np.cos(x)))
-    assert not ours.device.last_route.fast
+    assert ours.device.last_route.device == "default.qubit"
 
 
 def test_an_optimisers_cost_is_a_number():

@@ -217,3 +217,37 @@ def test_a_trained_unitary():
 
     qnode = ours(gates, lambda: qml.expval(qml.X(0)), diff_method="adjoint")
     assert autograd.grad(qnode)(0.0) == pytest.approx(2)
+
+
+COST = 0.9 * qml.Z(1) + 1.3 * qml.I(1)
+
+
+@pytest.mark.parametrize("derive", [autograd.grad, autograd.hessian], ids=["first", "second"])
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    "controlled",
+    [
+        lambda gamma: qml.ctrl(qml.qaoa.cost_layer, 0)(gamma, COST),
+        lambda gamma: qml.ControlledSequence(qml.ApproxTimeEvolution(COST, gamma, 1), [0]),
+    ],
+    ids=["ctrl", "template"],
+)
+def test_a_hadamard_test_of_a_cost_with_a_constant(controlled, method, derive):
+    def gates(gamma):
+        qml.H(0), controlled(gamma), qml.H(0), qml.CNOT([0, 1])
+
+    qnode = ours(gates, lambda: qml.expval(qml.Z(0)), diff_method=method, max_diff=2)
+    expected = -2.2 * np.sin(1.32) if derive is autograd.grad else -(2.2**2) * np.cos(1.32)
+    assert qnode(0.6) == pytest.approx(np.cos(1.32))
+    assert derive(qnode)(qml.numpy.array(0.6)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("evolve", [qml.evolve, lambda h, t: qml.qaoa.mixer_layer(t, h)])
+def test_a_torch_coefficient_of_an_evolution_changed_in_place(evolve):
+    c = torch.tensor(1.0, dtype=torch.float64, requires_grad=True)
+    hamiltonian = c * qml.X(0) + 0.5 * qml.X(1)
+    qnode = ours(lambda: (evolve(hamiltonian, 0.1), qml.CNOT([0, 1])), lambda: qml.expval(qml.Z(0)))
+    with torch.no_grad():
+        c.fill_(5)
+    (value := qnode()).backward()
+    assert (value.item(), c.grad.item()) == pytest.approx((np.cos(1), -0.2 * np.sin(1)))

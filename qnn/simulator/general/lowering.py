@@ -12,7 +12,8 @@ import pennylane as qml
 from pennylane.operation import StatePrepBase
 
 from qnn._arrays import is_traced, to_numpy
-from qnn.simulator.evolutions import all_parameters, as_rotations
+from qnn.simulator.evolutions import all_parameters, as_rotations, mended_layer
+from qnn.simulator.repairs import DEEPEST
 
 _NATIVE = {
     *(qml.H, qml.X, qml.Y, qml.Z, qml.S, qml.T, qml.SX, qml.SWAP),
@@ -32,7 +33,6 @@ _IDLE = (qml.Identity, qml.Barrier, qml.Snapshot, qml.WireCut)
 _MATRIX_WIRES = 2
 # No matrix is computed past this width. One that the user gives may have any.
 _MOST_MATRIX_WIRES = 6
-_DEEPEST = 50
 
 
 class Unsupported(Exception):
@@ -92,7 +92,7 @@ def lower(gate: Gate, differentiated: bool, depth: int = 0) -> Sequence[Gate]:
     kind = type(operation)
     if kind in _NATIVE or (kind in _NATIVE_AS_THEY_STAND and not (controls or inverse)):
         return [gate]
-    if depth > _DEEPEST:
+    if depth > DEEPEST:
         raise Unsupported
     if isinstance(operation, qml.ops.Controlled):
         bits = map(bool, operation.control_values)
@@ -107,6 +107,8 @@ def lower(gate: Gate, differentiated: bool, depth: int = 0) -> Sequence[Gate]:
             return lower(Gate(named, controls, inverse), differentiated, depth + 1)
         if not (differentiated or controls):
             return [gate]
+    if kind is qml.ApproxTimeEvolution:
+        operation = mended_layer(operation, controlled=bool(controls))
     if (parts := _parts(operation)) is None:
         gate = Gate(_fixed_matrix(operation, inverse, differentiated), controls)
         if not (controls and differentiated):

@@ -12,7 +12,7 @@ from qnn._arrays import is_traced
 from qnn.simulator import memory
 from qnn.simulator.evolutions import all_parameters
 from qnn.simulator.measurements import Replacement, is_mean_of_terms, replaced, unchanged
-from qnn.simulator.repairs import is_applied_as_matrix, narrowed, repaired
+from qnn.simulator.repairs import decomposed, is_applied_as_matrix, repaired
 
 # Beside its diagonalising gates, measuring a term keeps as much as this many gates do.
 _GATES_A_TERM = 2
@@ -41,7 +41,7 @@ class DefaultJob:
         self._config = device.setup_execution_config(config, tape)
         backprop = self._config.gradient_method == "backprop"
         tape, self._restore = replaced(tape, _dense if backprop else lambda process: None)
-        pipeline = device.preprocess_transforms(self._config) + narrowed + repaired
+        pipeline = decomposed + device.preprocess_transforms(self._config) + repaired
         self._tapes, self._finish = pipeline([tape])
 
     def peak_bytes(self) -> int:

@@ -1,7 +1,6 @@
 """One tape on `lightning.qubit`: exact, differentiated or sampled."""
 
 from collections.abc import Callable, Hashable, Sequence
-from copy import copy
 from typing import Any
 
 import numpy as np
@@ -25,6 +24,7 @@ from qnn.simulator.measurements import (
     replaced,
     term_by_term,
     unchanged,
+    with_observable,
 )
 
 _AVERAGED = {mp.ExpectationMP, mp.VarianceMP, mp.ProbabilityMP}
@@ -167,9 +167,7 @@ def _in_numpy(process: Any) -> Any:
     if qml.math.get_interface(*process.obs.data) == "numpy":
         return process
     data = [to_numpy(value) for value in process.obs.data]
-    converted = copy(process)
-    converted.obs = qml.ops.functions.bind_new_parameters(process.obs, data)
-    return converted
+    return with_observable(process, qml.ops.functions.bind_new_parameters(process.obs, data))
 
 
 def _from_probabilities(process: Any) -> Replacement:
