@@ -1,63 +1,74 @@
 """A scikit-learn classifier on a network of repeat-until-success neurons."""
 
-import copy
-from collections.abc import Sequence
-from numbers import Integral
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+import scipy.sparse
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.class_weight import compute_class_weight, compute_sample_weight
+from sklearn.utils.multiclass import check_classification_targets, is_multilabel
+from sklearn.utils.validation import column_or_1d, validate_data
 
 from qnn import _checks
 from qnn._training import Callback
-from qnn.devices.executor import executor_for
-from qnn.devices.kinds import portable
-from qnn.rus import training
 from qnn.rus.circuit import Layers
-from qnn.rus.network import Network
-
-# Rows predicted at once on the built-in simulator, to bound memory.
-PREDICTION_ROWS = 2**16
-MAX_DEVIATIONS = 4
-# A step measures thousands of angles, so a few that keep no shot must not end the fit.
-EMPTY_SHARE = 0.05
+from qnn.rus.estimator import RUSEstimator
+from qnn.rus.losses import IndependentBits, Loss, OneOfSeveral
+from qnn.rus.training import CLIPPED_SMOOTHING
 
 
-class RUSClassifier(ClassifierMixin, BaseEstimator):
+class RUSClassifier(ClassifierMixin, RUSEstimator):
     """A classifier that trains a `Network` by Adam on cross-entropy.
 
-    Two classes take one output neuron. More take one each, and the outputs are normalised.
-    Under `encoding="angle"` features are standardised inside, so pass them raw.
+    Two classes take one output neuron. More take one each, and the outputs are normalised. A `y`
+    of several columns of bits is multilabel, with one output each. Under `encoding="angle"`
+    features are standardised inside, so pass them raw.
 
     Args:
-        hidden: Neurons in each hidden layer. `()` is the single neuron; "auto" is one layer
-            of 8, or of 4 on IBM, with 2 more from four classes on. It is 3 if the network is
-            one circuit, and follows `initial_weights` if there are any.
-        order: See `Network`, as for `tries`, `encoding`, `device`, `shots`, `coherent` and
-            `diff_method`.
-        random_state: Seeds the starting weights, the batches and the shots.
-        learning_rate: Adam's step, in units of the activation's width. It falls to zero over the
-            second half of training.
-        batch_size: Rows a step. "auto" is all of up to 128 rows, and otherwise 64 to 256.
-        max_iter: Epochs. "auto" is 50, kept between 150 and 3,000 steps; on IBM, 30 steps.
-        alpha: Strength of the L2 penalty on the weights of standardised features.
-        clip: Hold each real feature within its training range, and within four standard
-            deviations. The activation is periodic, so a far value would wrap round.
-        early_stopping: Hold out `validation_fraction` of the rows, stop once their loss has not
-            fallen by `tol` for `n_iter_no_change` epochs, and keep the best weights.
+        hidden: Neurons in each hidden layer; `()` is the single neuron. "auto" is one layer: 128
+            that pass on probabilities, 8 to 10 that pass on qubits, or 3 in one circuit. It is
+            narrower on IBM, and follows `initial_weights` if there are any.
+        order: The steepness of the activation.
+        tries: Runs of each block before the shot is dropped.
+        encoding: "angle" for real features; "basis" gives each bit a qubit.
+        device: Where the circuits run, as for `Network`.
+        shots: Shots a circuit. None is exact, or a default on a device that can only sample.
+        random_state: Seeds the starting weights, the batches, dropout and the shots.
+        passing: What hidden neurons pass on. "auto" is "probabilities", unless `encoding="basis"`
+            or `coherent=True` asks for "qubits". Only with "qubits" is the network one circuit.
+        coherent: Whether a device runs the network as one circuit, or neuron by neuron.
+        diff_method: "parameter-shift", "backprop" or "best", as for `Network`.
+        learning_rate: Adam's step, which each layer scales to its inputs and to the activation's
+            width. It falls to zero over the second half of training.
+        batch_size: Rows a step. "auto" is all of up to 128 rows, and otherwise up to 256.
+        max_iter: Epochs. "auto" is 60, kept between 600 and 6,000 steps. If qubits are passed it
+            is 50, within 150 and 3,000 steps. On IBM it is a few dozen steps.
+        alpha: A factor on the L2 penalty, which grows by itself if a wide network overfits.
+        dropout: The share of hidden probabilities left out for each row of a step. "auto" is 8%
+            to 33%, by how much the network overfits, and less in a layer narrower than 64.
+        clip: Keep every angle near [0, π/2]. The activation is periodic, so without this a far
+            row can wrap round into another class.
+        early_stopping: Stop once the loss of held-out rows stalls, and keep the best weights.
+        validation_fraction: The share of rows that early stopping holds out.
+        n_iter_no_change: The epochs for which their loss may fail to fall by `tol`.
+        tol: The least fall that counts.
         warm_start: Let `fit` start from the fitted weights, on whatever `device` is now set.
         initial_weights: A (weights, biases) pair for each layer, in the features' own units.
         callback: Called with a `Step` after each step. Return True to stop.
         progress: Show a progress bar.
+        class_weight: A weight for each label, or "balanced" to give every class the same total.
+            Multilabel targets take "balanced" or a list with a dict for each column.
 
     Attributes:
         classes_: The labels, in the order of `predict_proba`'s columns.
-        coefs_: Each layer's weights, (n_in, n_out), in the features' own units.
-        intercepts_: Each layer's biases.
-        bounds_: The lowest and highest value of each feature that `clip` lets through.
+        network_: The fitted `Network`. `network_(params_, X)` gives the outputs.
+        params_: Its flat parameters, in the features' own units.
+        coefs_: The same as each layer's weights, of shape (n_in, n_out).
+        intercepts_: And as each layer's biases.
         layers_: The sizes of the network.
+        passing_: What its hidden neurons pass on.
         loss_curve_: The mean training loss of each epoch.
         validation_curve_: The held-out loss of each epoch, under early stopping.
         n_iter_: Epochs finished.
@@ -80,12 +91,14 @@ class RUSClassifier(ClassifierMixin, BaseEstimator):
         shots: int | None = None,
         random_state: _checks.Seed = None,
         *,
+        passing: str = "auto",
         coherent: bool | None = None,
         diff_method: str = "parameter-shift",
         learning_rate: float = 0.15,
         batch_size: int | str = "auto",
         max_iter: int | str = "auto",
         alpha: float = 1.0,
+        dropout: float | str = "auto",
         clip: bool = True,
         early_stopping: bool = False,
         validation_fraction: float = 0.1,
@@ -95,171 +108,129 @@ class RUSClassifier(ClassifierMixin, BaseEstimator):
         initial_weights: Layers | None = None,
         callback: Callback | None = None,
         progress: bool = False,
+        class_weight: Mapping[Any, float] | Sequence[Mapping[int, float]] | str | None = None,
     ) -> None:
-        self.hidden = hidden
-        self.order = order
-        self.tries = tries
-        self.encoding = encoding
-        self.device = device
-        self.shots = shots
-        self.random_state = random_state
-        self.coherent = coherent
-        self.diff_method = diff_method
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.max_iter = max_iter
-        self.alpha = alpha
-        self.clip = clip
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.tol = tol
-        self.warm_start = warm_start
-        self.initial_weights = initial_weights
-        self.callback = callback
-        self.progress = progress
+        super().__init__(
+            hidden=hidden,
+            order=order,
+            tries=tries,
+            encoding=encoding,
+            device=device,
+            shots=shots,
+            random_state=random_state,
+            passing=passing,
+            coherent=coherent,
+            diff_method=diff_method,
+            learning_rate=learning_rate,
+            batch_size=batch_size,
+            max_iter=max_iter,
+            alpha=alpha,
+            dropout=dropout,
+            clip=clip,
+            early_stopping=early_stopping,
+            validation_fraction=validation_fraction,
+            n_iter_no_change=n_iter_no_change,
+            tol=tol,
+            warm_start=warm_start,
+            initial_weights=initial_weights,
+            callback=callback,
+            progress=progress,
+        )
+        self.class_weight = class_weight
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "device": portable(self.device)}
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train on rows `X` with labels `y`. If interrupted, the last finished step is kept."""
-        training.check_options(self)
-        # Work on a copy until all is checked, so that bad input leaves a fitted model whole.
-        new = copy.copy(self)
-        warm = self.warm_start and hasattr(self, "params_")
-        X, y, weights = new._checked(X, y, sample_weight, reset=not warm)
-        rng = _checks.generator(self.random_state)
-        if not warm:
-            new.classes_ = np.unique(y)
-            if len(new.classes_) < 2:
-                raise ValueError("y holds one class; a classifier needs at least 2 classes.")
-            new._standardise(X, weights)
-        seen = np.vstack([X.min(0), X.max(0), *([self.bounds_] if warm else [])])
-        reach = MAX_DEVIATIONS * new.scale_
-        new.bounds_ = np.clip([seen.min(0), seen.max(0)], new.mean_ - reach, new.mean_ + reach)
-        if not (warm and isinstance(self.hidden, str) and self.hidden == "auto"):
-            new.layers_ = new._sizes()
-        if warm and new.layers_ != self.layers_:
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Train for one epoch on these rows, going on from any earlier training.
+
+        Args:
+            X: The rows. Features are standardised by the first 200 rows or more.
+            y: Their labels.
+            classes: Every label that will come. The first call needs it, unless `y` is multilabel.
+            sample_weight: A weight for each row.
+        """
+        if isinstance(self.class_weight, str):
             raise ValueError(
-                f"warm_start needs the fitted sizes {self.layers_}; got {new.layers_}."
+                "partial_fit cannot balance classes that it has yet to count. Give class_weight a "
+                "dict, as from sklearn.utils.compute_class_weight."
             )
-        net = new._network(rng)
-        if not warm:
-            new.params_ = new._starting_params(net, rng)
-        data = new._dataset(net, X, y, weights)
-        new.training_state_ = training.start(new.params_, data, rng)
-        new.loss_curve_ = list(self.loss_curve_) if warm else []
-        new.validation_curve_, new.n_iter_, new.n_steps_ = [], 0, 0
-        parts = training.split(new, data)
-        self.__dict__ = new.__dict__
-        training.run(self, net, *parts)
-        return self
-
-    def resume(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Finish an interrupted `fit`, ending where an unbroken one would. Pass the same data."""
-        check_is_fitted(self)
-        training.check_options(self)
-        net = self._network(None)
-        data = self._dataset(net, *self._checked(X, y, sample_weight, reset=False))
-        if data.fingerprint() != self.training_state_["fingerprint"]:
-            raise ValueError(
-                "resume needs the rows that fit was given. To go on with other rows, set "
-                "warm_start=True and call fit."
-            )
-        training.run(self, net, *training.split(self, data))
-        return self
+        if classes is None and not hasattr(self, "classes_") and not is_multilabel(y):
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        return self._partial_fit(X, y, sample_weight, classes)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Class probabilities, of shape (rows, classes)."""
-        check_is_fitted(self)
-        X = validate_data(self, X, reset=False, dtype=float)
-        net = self._network(self.random_state)
-        step = PREDICTION_ROWS if net.neuron.executor.builtin else len(X)
-        starts = range(0, len(X), step)
-        parts = [net(self.params_, self._scaled(X[at : at + step])) for at in starts]
-        return training.class_probabilities(np.concatenate(parts))
+        """Each class's or label's probability, of shape (rows, classes)."""
+        outputs = self._outputs(X)
+        # A clipped angle gives exactly 0 or 1, which no training set could justify.
+        least = CLIPPED_SMOOTHING if self._clips_angles() else 0
+        if isinstance(loss := self._loss(), OneOfSeveral):
+            return loss.predictions(np.maximum(outputs, least))
+        outputs = np.clip(outputs, least, 1 - least)
+        return outputs if self.multilabel_ else np.hstack([1 - outputs, outputs])
 
     def predict(self, X: Any) -> np.ndarray:
-        """The most probable label of each row."""
-        best = self.predict_proba(X).argmax(1)
-        return self.classes_[best]
+        """The most probable label of each row, or for multilabel targets a bit for each label."""
+        probabilities = self.predict_proba(X)
+        if self.multilabel_:
+            return (probabilities > 0.5).astype(self.label_dtype_)
+        return self.classes_[probabilities.argmax(1)]
 
-    @property
-    def coefs_(self) -> list[np.ndarray]:
-        first, *later = (weights for weights, _ in self._fitted_layers())
-        return [first / self.scale_[:, None], *later]
-
-    @property
-    def intercepts_(self) -> list[np.ndarray]:
-        first, *later = (biases for _, biases in self._fitted_layers())
-        return [first - self.mean_ @ self.coefs_[0], *later]
-
-    def _fitted_layers(self) -> Layers:
-        check_is_fitted(self)
-        return Network(self.layers_).unpack(self.params_.copy())
-
-    def _checked(self, X: Any, y: Any, weights: Any, reset: bool) -> tuple[np.ndarray, ...]:
-        X, y = validate_data(self, X, y, reset=reset, dtype=float)
+    def _checked_table(self, X: Any, y: Any, reset: bool) -> tuple[np.ndarray, np.ndarray]:
+        y = y.toarray() if scipy.sparse.issparse(y) else y
+        X, y = validate_data(self, X, y, reset=reset, dtype=float, multi_output=True)
+        if y.ndim > 1 and y.shape[1] == 1:
+            y = column_or_1d(y, warn=True)
         check_classification_targets(y)
-        weights = _check_sample_weight(weights, X, dtype=float)
-        if (weights < 0).any() or not weights.any():
-            raise ValueError("sample_weight must not be negative, or all zero.")
-        kept = slice(None) if weights.all() else weights > 0
-        return X[kept], y[kept], weights[kept]
+        if y.ndim > 1 and not np.isin(y, (0, 1)).all():
+            raise ValueError("A y of several columns is multilabel, and must hold only 0 and 1.")
+        return X, y
 
-    def _sizes(self) -> list[int]:
-        n_classes = len(self.classes_)
-        hidden: Any = [self.hidden] if isinstance(self.hidden, Integral) else self.hidden
-        if isinstance(hidden, str) and hidden == "auto":
-            hidden = self._automatic_widths(n_classes)
-        elif np.ndim(hidden) != 1:
-            raise ValueError(f"hidden must be 'auto' or a sequence of widths; got {hidden!r}.")
-        widths = [_checks.integer("Each width in hidden", width) for width in hidden]
-        return [self.n_features_in_, *widths, 1 if n_classes == 2 else n_classes]
+    def _meet_targets(self, y: np.ndarray, weights: np.ndarray, first: bool, classes: Any) -> int:
+        if first:
+            self.multilabel_, self.label_dtype_ = y.ndim > 1, y.dtype.str
+            self.classes_ = np.unique(y if classes is None else classes)
+            if self.multilabel_:
+                self.classes_ = np.arange(y.shape[1])
+            if len(self.classes_) < 2:
+                raise ValueError("y holds one class; a classifier needs at least 2 classes.")
+        elif not (
+            classes is None or self.multilabel_ or np.array_equal(np.unique(classes), self.classes_)
+        ):
+            raise ValueError(f"classes must stay {self.classes_}; got {classes}.")
+        return len(self.classes_) if self.multilabel_ or len(self.classes_) > 2 else 1
 
-    def _automatic_widths(self, n_classes: int) -> list[int]:
-        if self.initial_weights is not None:
-            return [np.size(layer[-1]) for layer in self.initial_weights[:-1]]
-        if self.encoding == "basis" if self.coherent is None else self.coherent:
-            # In one circuit every neuron halves the surviving shots.
-            return [3]
-        # Each hidden neuron doubles the circuits that the outputs take.
-        width = 4 if executor_for(self.device).hardware else 8
-        return [width if n_classes < 4 else width + 2]
-
-    def _network(self, seed: _checks.Seed) -> Network:
-        shared = ("order", "tries", "encoding", "coherent", "device", "shots", "diff_method")
-        net = Network(self.layers_, seed=seed, **{name: getattr(self, name) for name in shared})
-        net.neuron.empty_share = EMPTY_SHARE
-        return net
-
-    def _standardise(self, X: np.ndarray, weights: np.ndarray) -> None:
-        self.mean_, self.scale_ = np.zeros(X.shape[1]), np.ones(X.shape[1])
-        if self.encoding == "angle":
-            self.mean_ = np.average(X, axis=0, weights=weights)
-            # In units of the range, since squares of the features themselves may overflow.
-            span = np.ptp(X, axis=0)
-            unit = np.where(span > 0, span, 1)
-            spread = np.average(((X - self.mean_) / unit) ** 2, axis=0, weights=weights) ** 0.5
-            self.scale_ = np.where(span > 0, spread * unit, 1)
-
-    def _scaled(self, X: np.ndarray) -> np.ndarray:
-        if self.clip and self.encoding == "angle":
-            X = np.clip(X, *self.bounds_)
-        return (X - self.mean_) / self.scale_
-
-    def _starting_params(self, net: Network, rng: np.random.Generator) -> np.ndarray:
-        if self.initial_weights is None:
-            return np.asarray(net.init(rng))
-        (weights, bias), *later = net.unpack(np.asarray(net.pack(self.initial_weights)))
-        first = (weights * self.scale_[:, None], bias + self.mean_ @ weights)
-        return np.asarray(net.pack([first, *later]))
-
-    def _dataset(self, net: Network, X: np.ndarray, y: Any, weights: Any) -> training.Dataset:
-        unknown = np.setdiff1d(y, self.classes_)
-        if len(unknown):
+    def _encoded(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        columns = (len(self.classes_),) if self.multilabel_ else ()
+        if y.shape[1:] != columns:
+            raise ValueError(f"y must have shape {(len(y), *columns)}, as before; got {y.shape}.")
+        if self.multilabel_:
+            targets = y.astype(np.int64)
+        elif len(unknown := np.setdiff1d(y, self.classes_)):
             raise ValueError(f"y holds labels that the model was not built for: {unknown[:5]}.")
-        rows = self._scaled(X)
-        net.checked(self.params_, rows)
-        return training.Dataset(rows, np.searchsorted(self.classes_, y), weights)
+        else:
+            targets = np.searchsorted(self.classes_, y).astype(np.int64)
+        if self.class_weight is None:
+            return targets, weights
+        weights = weights * self._class_weights(targets, weights)
+        if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
+            raise ValueError(
+                f"class_weight must be finite, not negative and not all 0; got {self.class_weight}."
+            )
+        return targets, weights
+
+    def _class_weights(self, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Each row's factor."""
+        if self.multilabel_:
+            return compute_sample_weight(self.class_weight, targets)
+        if isinstance(self.class_weight, str) and self.class_weight == "balanced":
+            totals = np.bincount(targets, weights)
+            return totals.sum() / (np.count_nonzero(totals) * totals[targets])
+        classes = self.classes_
+        return compute_class_weight(self.class_weight, classes=classes, y=classes)[targets]
+
+    def _loss(self) -> Loss:
+        several = len(self.classes_) > 2 and not self.multilabel_
+        return OneOfSeveral(len(self.classes_)) if several else IndependentBits()

@@ -116,6 +116,12 @@ class Neuron:
 
     def activation(self, theta: Any) -> Any:
         """P(output = 1 | success) as this device finds it, differentiable in any framework."""
+        if type(theta) is np.ndarray:
+            # Plain numbers have no gradient to follow.
+            task = Activations(self, theta.astype(float, copy=False).ravel(), False)
+            return (
+                self.executor.run([task])[0][0].reshape(theta.shape).astype(theta.dtype, copy=False)
+            )
         if self.diff_method == "backprop":
             logs = self.log_pair(theta)
             return qml.math.exp(logs[..., 1] - qml.math.logaddexp(logs[..., 0], logs[..., 1]))

@@ -1,0 +1,99 @@
+"""What the estimators minimise, as functions of a network's output probabilities."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+# The weight of log²(sum of outputs) in the loss of several classes.
+ANCHOR = 0.01
+
+
+class Loss(ABC):
+    """A loss, and how outputs stand for targets under it.
+
+    Attributes:
+        gain: How fast a prediction follows an output neuron's angle, as a multiple of a logit's
+            speed. The last layer's steps and penalty are scaled by it.
+        resting_output: What each output should be before anything is learnt.
+        n_choices: The outputs that compete for a row.
+    """
+
+    gain: float = 1.0
+    resting_output: float = 0.5
+    n_choices: int = 1
+
+    @abstractmethod
+    def __call__(
+        self, outputs: np.ndarray, targets: np.ndarray, weights: np.ndarray, smoothing: float
+    ) -> tuple[float, np.ndarray]:
+        """The weighted sum of the rows' losses, and its gradient in the outputs.
+
+        `smoothing` is added to a probability before its logarithm is taken.
+        """
+
+    def predictions(self, outputs: np.ndarray) -> np.ndarray:
+        """What the outputs expect of `vectors(targets)`."""
+        return outputs
+
+    def vectors(self, targets: np.ndarray) -> np.ndarray:
+        """The targets with a column for each output."""
+        return targets.reshape(len(targets), -1)
+
+
+class IndependentBits(Loss):
+    """Cross-entropy for two classes, or for several labels at once: an output for each bit."""
+
+    def __call__(
+        self, outputs: np.ndarray, targets: np.ndarray, weights: np.ndarray, smoothing: float
+    ) -> tuple[float, np.ndarray]:
+        bits = self.vectors(targets)
+        sign = 2 * bits - 1
+        right = 1 - bits + sign * outputs + smoothing
+        return -(weights @ np.log(right)).sum(), -sign * weights[:, None] / right
+
+
+class OneOfSeveral(Loss):
+    """Cross-entropy of normalised outputs, one for each class. Targets are class indices."""
+
+    def __init__(self, n_classes: int) -> None:
+        self.n_choices, self.resting_output = n_classes, 1 / n_classes
+
+    def __call__(
+        self, outputs: np.ndarray, targets: np.ndarray, weights: np.ndarray, smoothing: float
+    ) -> tuple[float, np.ndarray]:
+        chosen = (np.arange(len(outputs)), targets)
+        right, total = outputs[chosen] + smoothing, outputs.sum(1) + self.n_choices * smoothing
+        # Only ratios decide the class. Left free, the outputs sink below a device's noise.
+        log_total = np.log(total)
+        gradient = np.empty_like(outputs)
+        gradient[:] = (weights * (1 + 2 * ANCHOR * log_total) / total)[:, None]
+        gradient[chosen] -= weights / right
+        return weights @ (log_total - np.log(right) + ANCHOR * log_total**2), gradient
+
+    def predictions(self, outputs: np.ndarray) -> np.ndarray:
+        scores = outputs + np.finfo(float).tiny
+        return scores / scores.sum(1, keepdims=True)
+
+    def vectors(self, targets: np.ndarray) -> np.ndarray:
+        return (targets[:, None] == np.arange(self.n_choices)).astype(float)
+
+
+@dataclass
+class Squares(Loss):
+    """Half the squared error of standardised targets, which outputs give as span · (q − 1/2)."""
+
+    span: float
+
+    def __post_init__(self) -> None:
+        # At q = 1/2 a logit moves four times as fast as q.
+        self.gain = self.span / 4
+
+    def __call__(
+        self, outputs: np.ndarray, targets: np.ndarray, weights: np.ndarray, smoothing: float
+    ) -> tuple[float, np.ndarray]:
+        errors = self.predictions(outputs) - targets
+        return (weights @ errors**2).sum() / 2, self.span * weights[:, None] * errors
+
+    def predictions(self, outputs: np.ndarray) -> np.ndarray:
+        return self.span * (outputs - 0.5)

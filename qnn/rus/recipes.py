@@ -1,0 +1,181 @@
+"""How long to train, how far each parameter steps, and how hard it is pulled towards zero.
+
+There are two recipes. One is for a few neurons, and one for wide layers that pass on probabilities.
+The constants of the second were chosen on the tables of `benchmarks/bench_classifier.py`.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from qnn.rus import shapes
+from qnn.rus.closed_form import PEAK
+from qnn.rus.dataset import Dataset
+from qnn.rus.losses import Loss
+from qnn.rus.network import Network
+
+FULL_BATCH_ROWS, LARGEST_BATCH, BATCHES_WANTED = 128, 256, 32
+# How far past [0, π/2] a neuron that qubits control may turn. At order 1 it is then 3% off.
+OVERSHOOT = math.pi / 8
+
+
+def is_wide(net: Network) -> bool:
+    return net.passing == "probabilities" and len(net.sizes) > 2
+
+
+def recipe_for(net: Network, loss: Loss, data: Dataset | None) -> "Recipe":
+    """The recipe for a network. `data` is all the training rows, or None for a stream of them."""
+    return Wide(net, loss, data) if is_wide(net) else Narrow(net, loss)
+
+
+class Recipe(ABC):
+    """Adam works in coordinates of the recipe's choice, in which the loss is rounder."""
+
+    SMALLEST_BATCH: int
+    # "auto" aims at this many epochs, within these numbers of steps.
+    EPOCHS: int
+    FEWEST_STEPS: int
+    MOST_STEPS: int
+    # Every step is billed, and two seconds go to each job.
+    HARDWARE_STEPS: int
+    # The penalty stops growing below this many rows, or a truth table could not be fitted.
+    PENALTY_ROWS: int
+
+    def __init__(self, net: Network, loss: Loss) -> None:
+        self.net, self.loss = net, loss
+        # The activation's width halves with each order, and so do useful weights and steps.
+        self.width = 0.5**net.neuron.order
+
+    def schedule(self, n_rows: int, batch_size: Any, max_iter: Any) -> tuple[int, int]:
+        """Steps an epoch, and epochs."""
+        if batch_size == "auto":
+            batch_size = min(max(self.SMALLEST_BATCH, n_rows // BATCHES_WANTED), LARGEST_BATCH)
+            batch_size = n_rows if n_rows <= FULL_BATCH_ROWS else batch_size
+        batches = math.ceil(n_rows / batch_size)
+        if max_iter != "auto":
+            return batches, max_iter
+        steps = min(max(self.FEWEST_STEPS, self.EPOCHS * batches), self.MOST_STEPS)
+        steps = self.HARDWARE_STEPS if self.net.neuron.executor.hardware else steps
+        return batches, math.ceil(steps / batches)
+
+    def decay(self, total_weight: float, boost: float) -> np.ndarray:
+        """The penalty is half the sum of `alpha` times this times each parameter's square."""
+        decay = self._per_layer(self._penalties(boost), 0.0)
+        return decay / (max(total_weight, self.PENALTY_ROWS) * self.width**2)
+
+    def _per_layer(self, of_weights: Any, of_biases: Any) -> np.ndarray:
+        """A flat array from one number for each layer's weights, and one for its biases."""
+        flat = np.empty(self.net.n_params)
+        layers = shapes.split(self.net.sizes, flat)
+        values = np.broadcast_arrays(of_weights, of_biases)
+        for (weights, biases), weight, bias in zip(layers, *values, strict=True):
+            weights[:], biases[:] = weight, bias
+        return flat
+
+    @abstractmethod
+    def _penalties(self, boost: float) -> np.ndarray: ...
+
+    @abstractmethod
+    def gradient_for_adam(self, gradient: np.ndarray) -> np.ndarray:
+        """The gradient in Adam's coordinates. It may be changed in place."""
+
+    @abstractmethod
+    def moved(self, params: np.ndarray, step: np.ndarray) -> np.ndarray:
+        """The parameters after a step against Adam's direction times the learning rate."""
+
+
+class Narrow(Recipe):
+    """For a single layer, and for hidden layers that pass on qubits."""
+
+    SMALLEST_BATCH, EPOCHS, FEWEST_STEPS, MOST_STEPS, HARDWARE_STEPS = 64, 50, 150, 3000, 30
+    PENALTY_ROWS = 200
+    # Adam moves all of a neuron's weights at once. With many inputs a full step would carry its
+    # angle round the activation's period, so the step falls as this power of their number.
+    STEP_POWER = -0.6
+
+    def __init__(self, net: Network, loss: Loss) -> None:
+        super().__init__(net, loss)
+        n_inputs = np.array(net.sizes[:-1], dtype=float)
+        self._shares = self.width * self._per_layer(n_inputs**self.STEP_POWER, 1.0)
+
+    def _penalties(self, boost: float) -> np.ndarray:
+        return np.full(len(self.net.sizes) - 1, boost)
+
+    def gradient_for_adam(self, gradient: np.ndarray) -> np.ndarray:
+        return gradient
+
+    def moved(self, params: np.ndarray, step: np.ndarray) -> np.ndarray:
+        params = params - self._shares * step
+        if self.net.circuit.clip:
+            for weights, bias in shapes.split(self.net.sizes, params)[1:]:
+                _bound_angles(weights, bias)
+        return params
+
+
+def _bound_angles(weights: np.ndarray, bias: np.ndarray) -> None:
+    """Shrink a layer in place until no state of its input qubits turns a neuron too far.
+
+    Such angles are made by gates, so they cannot be clipped.
+    """
+    middle = np.clip(bias + weights.sum(0) / 2, 0, PEAK)
+    room = np.minimum(middle, PEAK - middle) + OVERSHOOT
+    weights *= room / np.maximum(np.abs(weights).sum(0) / 2, room)
+    bias[:] = middle - weights.sum(0) / 2
+
+
+class Wide(Recipe):
+    """For hidden layers that pass on probabilities. Adam sees centred and whitened inputs."""
+
+    SMALLEST_BATCH, EPOCHS, FEWEST_STEPS, MOST_STEPS, HARDWARE_STEPS = 128, 60, 600, 6000, 24
+    PENALTY_ROWS = 100
+    # Steps as multiples of the learning rate: over √inputs in the first layer; in later ones over
+    # the inputs for weights, and over √inputs for biases.
+    FIRST_STEP, LATER_STEP, LATER_BIAS_STEP = 0.8, 13.0, 6.5
+    # Penalties for each input of a layer. Both fall as this power of the number of classes, which
+    # share the rows.
+    HIDDEN_PENALTY, OUTPUT_PENALTY, CLASS_POWER = 0.009, 0.05, -0.4
+    # Added to each variance before whitening, so that no direction's step grows more than fivefold.
+    WHITENING_FLOOR = 0.04
+    # Past this, whitening would cost more than the rest of a step.
+    MOST_WHITENED_FEATURES = 256
+
+    def __init__(self, net: Network, loss: Loss, data: Dataset | None) -> None:
+        super().__init__(net, loss)
+        n_inputs = np.array(net.sizes[:-1], dtype=float)
+        of_weights, of_biases = self.LATER_STEP / n_inputs, self.LATER_BIAS_STEP / n_inputs**0.5
+        of_weights[0] = of_biases[0] = self.FIRST_STEP / n_inputs[0] ** 0.5
+        of_weights[-1] /= loss.gain
+        of_biases[-1] /= loss.gain
+        self._shares = self.width * self._per_layer(of_weights, of_biases)
+        self._whitening = None
+        if data is not None and 1 < net.sizes[0] <= self.MOST_WHITENED_FEATURES:
+            covariance = np.cov(data.rows.T, aweights=data.weights, bias=True)
+            variances, axes = np.linalg.eigh(covariance)
+            gains = np.sqrt((1 + self.WHITENING_FLOOR) / (variances + self.WHITENING_FLOOR))
+            self._whitening = (axes * gains) @ axes.T
+
+    def _penalties(self, boost: float) -> np.ndarray:
+        penalties = self.HIDDEN_PENALTY * boost * np.array(self.net.sizes[:-1], dtype=float)
+        # A probability has about half the spread of a standardised feature.
+        penalties[1:] /= 4
+        penalties[-1] = self.OUTPUT_PENALTY * boost**0.5 * self.net.sizes[-2] * self.loss.gain**2
+        return penalties * self.loss.n_choices**self.CLASS_POWER
+
+    def gradient_for_adam(self, gradient: np.ndarray) -> np.ndarray:
+        (first, _), *later = shapes.split(self.net.sizes, gradient)
+        if self._whitening is not None:
+            first[:] = self._whitening @ first
+        for weights, bias in later:
+            weights -= bias / 2
+        return gradient
+
+    def moved(self, params: np.ndarray, step: np.ndarray) -> np.ndarray:
+        step = self._shares * step
+        (first, _), *later = shapes.split(self.net.sizes, step)
+        if self._whitening is not None:
+            first[:] = self._whitening @ first
+        for weights, bias in later:
+            bias -= weights.sum(0) / 2
+        return params - step
