@@ -43,7 +43,7 @@ class RUSClassifier(ClassifierMixin, RUSEstimator):
         learning_rate: Adam's step, which each layer scales to its inputs and to the activation's
             width. It falls to zero over the second half of training.
         batch_size: Rows a step. "auto" is all of up to 128 rows, and otherwise up to 256.
-        max_iter: Epochs. "auto" is 60, kept between 600 and 6,000 steps. If qubits are passed it
+        max_iter: Epochs. "auto" is 60, kept between 700 and 6,000 steps. If qubits are passed it
             is 50, within 150 and 3,000 steps. On IBM it is a few dozen steps.
         alpha: A factor on the L2 penalty, which grows by itself if a wide network overfits.
         dropout: The share of hidden probabilities left out for each row of a step. "auto" is 8%

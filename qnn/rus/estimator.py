@@ -121,7 +121,7 @@ class RUSEstimator(BaseEstimator, ABC):
         """Finish an interrupted `fit`, ending where an unbroken one would. Pass the same data."""
         check_is_fitted(self)
         options.check(self)
-        net = self._network(None)
+        net = self._network(None, options.TRAINING_SURVIVORS)
         data = self._dataset(net, *self._checked(X, y, sample_weight, reset=False))
         if data.fingerprint() != self.training_state_["fingerprint"]:
             raise ValueError(
@@ -153,7 +153,7 @@ class RUSEstimator(BaseEstimator, ABC):
     def network_(self) -> Network:
         """The fitted network, on the model's device: `network_(params_, X)` gives its outputs."""
         check_is_fitted(self)
-        return self._network(self.random_state)
+        return self._network(self.random_state, options.PREDICTION_SURVIVORS)
 
     @property
     def params_(self) -> np.ndarray:
@@ -216,7 +216,7 @@ class RUSEstimator(BaseEstimator, ABC):
             )
         if first or self._is_standardising():
             self._standardise(X, weights, first)
-        net = self._network(rng)
+        net = self._network(None, options.TRAINING_SURVIVORS)
         if self.dropout not in ("auto", 0) and not recipes.is_wide(net):
             raise ValueError("dropout needs hidden layers with passing='probabilities'.")
         data = self._dataset(net, X, y, weights)
@@ -236,7 +236,7 @@ class RUSEstimator(BaseEstimator, ABC):
         kept = slice(None) if weights.all() else weights > 0
         return X[kept], y[kept], weights[kept]
 
-    def _network(self, seed: _checks.Seed) -> Network:
+    def _network(self, seed: _checks.Seed, survivors: int) -> Network:
         shared = ("order", "tries", "encoding", "coherent", "device", "shots", "diff_method")
         net = Network(
             self.layers_,
@@ -245,6 +245,8 @@ class RUSEstimator(BaseEstimator, ABC):
             clip=self._clips_angles(),
             **{name: getattr(self, name) for name in shared},
         )
+        if (shots := options.shots(net, survivors)) != net.shots:
+            net.shots = shots
         net.neuron.empty_share = EMPTY_SHARE
         return net
 

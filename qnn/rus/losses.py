@@ -17,11 +17,14 @@ class Loss(ABC):
             speed. The last layer's steps and penalty are scaled by it.
         resting_output: What each output should be before anything is learnt.
         n_choices: The outputs that compete for a row.
+        noise_power: The penalty grows as this power of the held-out error. Misplaced class
+            boundaries give middling errors with no noise at all, so for them it is high.
     """
 
     gain: float = 1.0
     resting_output: float = 0.5
     n_choices: int = 1
+    noise_power: int = 5
 
     @abstractmethod
     def __call__(
@@ -84,6 +87,7 @@ class Squares(Loss):
     """Half the squared error of standardised targets, which outputs give as span · (q − 1/2)."""
 
     span: float
+    noise_power = 2
 
     def __post_init__(self) -> None:
         # At q = 1/2 a logit moves four times as fast as q.

@@ -68,6 +68,11 @@ class Neuron:
             return 0.0
         return -math.log(2 * self.shots) if self.shots else (1 - 2**self.order) * math.log(2)
 
+    @property
+    def least_success(self) -> float:
+        """The chance of success at the threshold, where it is lowest."""
+        return float(self.exact_pairs(np.array([closed_form.THRESHOLD])).sum())
+
     def require_shift_rule(self) -> None:
         remedy = "Lower it, or use diff_method='backprop' on a simulator."
         if self.order > shift_rule.MAX_SHIFT_ORDER:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from qnn import _checks
+from qnn.devices import DEFAULT_SHOTS
 from qnn.devices.executor import executor_for
-from qnn.rus.network import BOOLEANS
+from qnn.rus.network import BOOLEANS, Network
 
 WIDE_WIDTH, HARDWARE_WIDE_WIDTH = 128, 16
 # Each hidden qubit doubles the circuits that the outputs take, and in one circuit halves the shots
@@ -15,6 +16,9 @@ WIDE_WIDTH, HARDWARE_WIDE_WIDTH = 128, 16
 QUBIT_WIDTH, HARDWARE_QUBIT_WIDTH, ONE_CIRCUIT_WIDTH = 8, 4, 3
 # From this many outputs on, there are this many more hidden qubits.
 MANY_OUTPUTS, MORE_QUBITS = 4, 2
+# On hardware, the shots that a neuron should keep at its threshold. In training, noise averages
+# out over a batch.
+TRAINING_SURVIVORS, PREDICTION_SURVIVORS = 16, 64
 
 
 def check(model: Any) -> None:
@@ -59,6 +63,14 @@ def hidden_widths(model: Any, passed: str, n_outputs: int) -> list[int]:
         return [ONE_CIRCUIT_WIDTH]
     width = HARDWARE_QUBIT_WIDTH if hardware else QUBIT_WIDTH
     return [width if n_outputs < MANY_OUTPUTS else width + MORE_QUBITS]
+
+
+def shots(net: Network, survivors: int) -> int | None:
+    """The shots for a network: those that it was given, or on hardware no more than it needs."""
+    given = net.shots is not None or getattr(net.device, "shots", None)
+    if given or net.coherent or not net.neuron.executor.hardware:
+        return net.shots
+    return min(round(survivors / net.neuron.least_success), DEFAULT_SHOTS)
 
 
 def _given_widths(model: Any) -> list[int] | None:

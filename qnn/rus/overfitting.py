@@ -1,7 +1,8 @@
 """Measure how much a wide network overfits, and answer with dropout and a stronger penalty.
 
 Small noisy tables need a strong penalty and curved boundaries a weak one. So a quarter of the rows
-sit out the first third of training. Their error then sets both for the rest, in which they join.
+sit out the first part of training. Their error is measured twice: once to choose a remedy, and once
+to see whether it helped. Then they join the others.
 """
 
 from typing import NamedTuple
@@ -13,15 +14,17 @@ from qnn.rus.losses import Loss
 from qnn.rus.network import Network
 from qnn.rus.stacked import Dropout
 
-ONE_ROW_IN, SHARE_OF_STEPS = 4, 1 / 3
+ONE_ROW_IN = 4
+# When the error is measured, as shares of all the steps.
+TRIAL_ENDS = 0.3, 0.45
 # With fewer distinct rows or fewer steps, the error of those held out says too little.
-FEWEST_ROWS, FEWEST_STEPS = 60, 100
+FEWEST_ROWS, FEWEST_STEPS = 60, 300
 MOST_ROWS_MEASURED = 8000
-# The penalty grows by up to this factor, as this power of the held-out error.
-MOST_BOOST, BOOST_POWER = 25, 5
+# The most that the penalty grows by, at the first measurement and at the second.
+FIRST_BOOST, SECOND_BOOST = 25, 5
 # Dropout starts at the first rate, and grows by up to the second.
 LEAST_DROPOUT, MORE_DROPOUT = 0.08, 0.25
-# The gaps between held-out and training error at which each of the two is full.
+# The gaps between held-out and training error at which the boost and dropout are full.
 BOOST_GAP, DROPOUT_GAP = 0.15, 0.25
 # A narrower layer has fewer neurons to spare, and drops a smaller share.
 FULL_DROPOUT_WIDTH = 64
@@ -30,39 +33,59 @@ N_MASKS = 1021
 
 
 class Remedy(NamedTuple):
-    """The factor on the penalty, and the share of hidden neurons to drop."""
+    """What is done about overfitting.
+
+    Attributes:
+        boost: The factor on the penalty.
+        dropout: The share of hidden neurons to drop.
+        errors: The held-out errors measured so far.
+    """
 
     boost: float = 1.0
     dropout: float = LEAST_DROPOUT
+    errors: tuple[float, ...] = ()
 
 
-def trial_steps(data: Dataset, steps: int) -> int:
-    """The steps that some rows sit out. With 0 there is no trial."""
-    trial, held = int(steps * SHARE_OF_STEPS), sits_out(data)
-    if trial < FEWEST_STEPS or len(np.unique(data.keys)) < FEWEST_ROWS:
-        return 0
-    return trial if data.weights[held].any() and data.weights[~held].any() else 0
+def trial_ends(data: Dataset, steps: int) -> list[int]:
+    """The steps after which the held-out error is measured, if it can be."""
+    if steps < FEWEST_STEPS or len(np.unique(data.keys)) < FEWEST_ROWS:
+        return []
+    return [int(share * steps) for share in TRIAL_ENDS] if _has_both_parts(data) else []
+
+
+def _has_both_parts(data: Dataset) -> bool:
+    held = sits_out(data)
+    return bool(data.weights[held].any() and data.weights[~held].any())
 
 
 def sits_out(data: Dataset) -> np.ndarray:
     return data.keys % ONE_ROW_IN == 0
 
 
-def remedy(net: Network, params: np.ndarray, loss: Loss, data: Dataset) -> Remedy:
-    """What the rows that sat out call for. Errors are shares of the targets' variance."""
-    data = data[:: 1 + len(data) // MOST_ROWS_MEASURED]
-    targets, held = loss.vectors(data.targets), sits_out(data)
-    mean = np.average(targets, axis=0, weights=data.weights)
-    variance = np.average(((targets - mean) ** 2).sum(1), weights=data.weights)
-    if not (variance > 0 and data.weights[held].any() and data.weights[~held].any()):
-        return Remedy()
-    errors = ((loss.predictions(net(params, data.rows)) - targets) ** 2).sum(1) / variance
-    unseen, seen = (np.average(errors[part], weights=data.weights[part]) for part in (held, ~held))
-    unseen = min(unseen, 1)
+def revised(remedy: Remedy, net: Network, params: np.ndarray, loss: Loss, data: Dataset) -> Remedy:
+    """The remedy that the network's errors now call for."""
+    unseen, seen = _errors(net, params, loss, data[:: 1 + len(data) // MOST_ROWS_MEASURED])
     # With no gap, a high error means that the network has yet to learn, and must not be held back.
     gap = max(unseen - seen, 0)
-    boost = 1 + MOST_BOOST * unseen**BOOST_POWER * min(gap / BOOST_GAP, 1)
-    return Remedy(float(boost), float(LEAST_DROPOUT + MORE_DROPOUT * min(gap / DROPOUT_GAP, 1)))
+    need = min(unseen, 1) ** loss.noise_power * min(gap / BOOST_GAP, 1)
+    if not remedy.errors:
+        dropout = LEAST_DROPOUT + MORE_DROPOUT * min(gap / DROPOUT_GAP, 1)
+        return Remedy(1 + FIRST_BOOST * need, dropout, (unseen,))
+    helped = unseen < remedy.errors[0]
+    boost = remedy.boost * (1 + SECOND_BOOST * need) if helped else remedy.boost**0.5
+    return Remedy(boost, remedy.dropout, (*remedy.errors, unseen))
+
+
+def _errors(net: Network, params: np.ndarray, loss: Loss, data: Dataset) -> tuple[float, float]:
+    """The squared error of the rows that sit out and of the rest, as shares of the variance."""
+    if not _has_both_parts(data):
+        return 0.0, 0.0
+    targets, held = loss.vectors(data.targets), sits_out(data)
+    mean = np.average(targets, axis=0, weights=data.weights)
+    variance = np.average(((targets - mean) ** 2).sum(1), weights=data.weights) or 1.0
+    errors = ((loss.predictions(net(params, data.rows)) - targets) ** 2).sum(1) / variance
+    unseen, seen = (np.average(errors[part], weights=data.weights[part]) for part in (held, ~held))
+    return float(unseen), float(seen)
 
 
 def scaled_dropout(rate: float, net: Network) -> float:

@@ -15,7 +15,7 @@ from qnn.devices.executor import Executor
 from qnn.devices.kinds import bits_per_wire
 from qnn.errors import TooLargeError
 from qnn.postselection.deferral import Deferral
-from qnn.postselection.transform import probabilities_of
+from qnn.postselection.readers import probabilities_of
 from qnn.simulator import memory
 from qnn.simulator.repairs import MIXES_ROWS_FROM
 

@@ -56,9 +56,20 @@ class Recipe(ABC):
         batches = math.ceil(n_rows / batch_size)
         if max_iter != "auto":
             return batches, max_iter
+        if self.net.neuron.executor.hardware:
+            return batches, max(1, self.HARDWARE_STEPS // batches)
         steps = min(max(self.FEWEST_STEPS, self.EPOCHS * batches), self.MOST_STEPS)
-        steps = self.HARDWARE_STEPS if self.net.neuron.executor.hardware else steps
         return batches, math.ceil(steps / batches)
+
+    def most_rows(self, batch_size: Any, max_iter: Any) -> float:
+        """The rows that training can visit. On hardware "auto" may not afford a whole epoch."""
+        if max_iter != "auto" or not self.net.neuron.executor.hardware:
+            return math.inf
+        return self.HARDWARE_STEPS * (self.SMALLEST_BATCH if batch_size == "auto" else batch_size)
+
+    def smoothing(self, shots: int) -> float:
+        """What to add to a measured probability, below which shots cannot tell it from zero."""
+        return 1 / shots
 
     def decay(self, total_weight: float, boost: float) -> np.ndarray:
         """The penalty is half the sum of `alpha` times this times each parameter's square."""
@@ -128,7 +139,7 @@ def _bound_angles(weights: np.ndarray, bias: np.ndarray) -> None:
 class Wide(Recipe):
     """For hidden layers that pass on probabilities. Adam sees centred and whitened inputs."""
 
-    SMALLEST_BATCH, EPOCHS, FEWEST_STEPS, MOST_STEPS, HARDWARE_STEPS = 128, 60, 600, 6000, 24
+    SMALLEST_BATCH, EPOCHS, FEWEST_STEPS, MOST_STEPS, HARDWARE_STEPS = 128, 60, 700, 6000, 24
     PENALTY_ROWS = 100
     # Steps as multiples of the learning rate: over √inputs in the first layer; in later ones over
     # the inputs for weights, and over √inputs for biases.
@@ -140,6 +151,8 @@ class Wide(Recipe):
     WHITENING_FLOOR = 0.04
     # Past this, whitening would cost more than the rest of a step.
     MOST_WHITENED_FEATURES = 256
+    # The survivors that an outcome is credited with, besides those that showed it.
+    UNSEEN_SHOTS = 2
 
     def __init__(self, net: Network, loss: Loss, data: Dataset | None) -> None:
         super().__init__(net, loss)
@@ -155,6 +168,11 @@ class Wide(Recipe):
             variances, axes = np.linalg.eigh(covariance)
             gains = np.sqrt((1 + self.WHITENING_FLOOR) / (variances + self.WHITENING_FLOOR))
             self._whitening = (axes * gains) @ axes.T
+
+    def smoothing(self, shots: int) -> float:
+        # An output is one neuron's share of its survivors, and not a mean over hidden states.
+        fewest_survivors = shots * self.net.neuron.least_success
+        return self.UNSEEN_SHOTS / (fewest_survivors + 4 * self.UNSEEN_SHOTS)
 
     def _penalties(self, boost: float) -> np.ndarray:
         penalties = self.HIDDEN_PENALTY * boost * np.array(self.net.sizes[:-1], dtype=float)

@@ -27,7 +27,7 @@ STREAM_RATE, STREAM_STEPS = 0.5, 200
 # Below these sizes BLAS threads that wait for a busy core are many times slower than one.
 THREADED_QUBITS, THREADED_PARAMS = 15, 2**17
 # What a generator is for. With the run's seed and a count, this makes the generator's seed.
-_BATCHES, _SHOTS, _DROPOUT = range(3)
+_BATCHES, _SHOTS, _DROPOUT, _SUBSET = range(4)
 
 _thread_pools = cache(ThreadpoolController)
 
@@ -65,14 +65,17 @@ class Training:
         self.stream = model.training_state_["fingerprint"] is None
         self.recipe = recipes.recipe_for(net, loss, None if self.stream else data)
         max_iter = model.n_iter_ + 1 if self.stream else model.max_iter
+        if len(data) > (most := self.recipe.most_rows(model.batch_size, max_iter)):
+            rng = np.random.default_rng([model.training_state_["seed"], _SUBSET])
+            self.data = data = data[rng.choice(len(data), int(most), replace=False)]
         self.batches, self.epochs = self.recipe.schedule(len(data), model.batch_size, max_iter)
         self.total_steps = self.batches * self.epochs
         self.smoothing = CLIPPED_SMOOTHING if net.clip else PERIODIC_SMOOTHING
         if net.neuron.shots:
-            self.smoothing = 1 / net.neuron.shots
-        self.trial_steps = 0
+            self.smoothing = self.recipe.smoothing(net.neuron.shots)
+        self.trial_ends = []
         if recipes.is_wide(net) and not self.stream:
-            self.trial_steps = overfitting.trial_steps(data, self.total_steps)
+            self.trial_ends = overfitting.trial_ends(data, self.total_steps)
 
     def run(self) -> None:
         """Train until the last epoch, or until the callback returns True."""
@@ -94,19 +97,22 @@ class Training:
     def _steps(self) -> Iterator[float]:
         """Take each step that is left, and yield its loss."""
         model, data, seed = self.model, self.data, self.model.training_state_["seed"]
-        if model.n_steps_ < self.trial_steps:
-            weights = np.where(overfitting.sits_out(data), 0, data.weights)
-            yield from self._phase(replace(data, weights=weights), self.trial_steps)
-        if self.trial_steps == model.n_steps_ > 0 and not model.training_state_["finished"]:
-            self._seed_shots(seed, 0)
-            remedy = overfitting.remedy(self.net, model.scaled_params_, self.loss, data)
-            model.training_state_ = model.training_state_ | {"remedy": tuple(remedy)}
+        in_trial = replace(data, weights=np.where(overfitting.sits_out(data), 0, data.weights))
+        for index, end in enumerate(self.trial_ends):
+            yield from self._phase(in_trial, end)
+            remedy = overfitting.Remedy(*model.training_state_["remedy"])
+            if model.n_steps_ == end and len(remedy.errors) == index:
+                self._seed_shots(seed, 0)
+                remedy = overfitting.revised(
+                    remedy, self.net, model.scaled_params_, self.loss, data
+                )
+                model.training_state_ = model.training_state_ | {"remedy": tuple(remedy)}
         yield from self._phase(data, np.inf)
 
     def _phase(self, data: Dataset, last_step: float) -> Iterator[float]:
         """Steps with one set of weights, one penalty and one rate of dropout."""
         model, state = self.model, self.model.training_state_
-        boost, dropout = state["remedy"]
+        boost, dropout, _ = state["remedy"]
         total_weight = model.training_weight_ if self.stream else self.data.weights.sum()
         decay = model.alpha * self.recipe.decay(total_weight, boost)
         masks, mean_weight, order = self._masks(dropout), data.weights.mean(), None

@@ -7,27 +7,21 @@ import pennylane as qml
 
 from qnn.devices import DEFAULT_SHOTS
 from qnn.devices.executor import wire_labels
-from qnn.postselection.transform import defer_postselection
+from qnn.postselection.transform import PostselectedQNode
 from qnn.rus import readout
 from qnn.rus.circuit import NetworkCircuit
 from qnn.rus.neuron import Neuron
 
 
-class _DeferredOnCall(qml.QNode):
-    """Defers postselection only when called, so that drawings show the real measurements."""
+class _NetworkQNode(PostselectedQNode):
+    """Draws its real measurements, and refuses a call for which the device is too narrow."""
 
+    draws_deferred = False
     check: Callable[[], Any]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         self.check()
-        done = defer_postselection in self.compile_pipeline
-        return qml.QNode.__call__(self if done else defer_postselection(self), *args, **kwargs)
-
-    def __copy__(self) -> qml.QNode:
-        # Transforms and `qml.set_shots` work on copies.
-        copied = super().__copy__()
-        copied.__class__ = type(self)
-        return copied
+        return super().__call__(*args, **kwargs)
 
 
 def qnode(gates: Callable[[Any, Any], None], circuit: NetworkCircuit, neuron: Neuron) -> qml.QNode:
@@ -42,7 +36,7 @@ def qnode(gates: Callable[[Any, Any], None], circuit: NetworkCircuit, neuron: Ne
         return qml.probs(wires=[labels.get(wire, wire) for wire in circuit.outputs])
 
     method = None if dynamic or circuit.tries == 1 else "deferred"
-    node = _DeferredOnCall(
+    node = _NetworkQNode(
         network, device, shots=neuron.shots, diff_method=neuron.diff_method, mcm_method=method
     )
     node.check = lambda: readout.checked_width(executor, neuron.shots, circuit.n_wires)

@@ -9,7 +9,7 @@ def _classifier_from_1(arguments: dict[str, Any], state: dict[str, Any]) -> None
     if "params_" not in state:
         return
     state["scaled_params_"] = state.pop("params_")
-    state["training_state_"]["remedy"] = (1.0, 0.0)
+    state["training_state_"]["remedy"] = (1.0, 0.0, ())
     state.update(passing_="qubits", multilabel_=False, deviation_=state["scale_"])
     # The number of rows was not kept. Below this one, it makes no difference to the penalty.
     state["training_weight_"] = 200.0
