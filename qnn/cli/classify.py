@@ -15,6 +15,8 @@ _OPTIONS = (
     *("hidden", "order", "tries", "encoding", "diff_method"),
     *("max_iter", "learning_rate", "batch_size", "alpha", "early_stopping"),
 )
+# These count in a checkpoint's digest only when given, so that earlier checkpoints still match.
+_LATER_OPTIONS = ("passing", "class_weight")
 _TEST_SIZE, _FEWEST_TO_SPLIT = 0.25, 10
 
 
@@ -31,7 +33,8 @@ def classify(run: Invocation) -> None:
     train, test, parts = _split(run, classes.codes)
 
     def build(rows: Any) -> Any:
-        return training.prepared(qnn.RUSClassifier(**run.settings(*_OPTIONS)), table, rows, target)
+        model = qnn.RUSClassifier(**run.settings(*_OPTIONS, *_LATER_OPTIONS))
+        return training.prepared(model, table, rows, target)
 
     def cross_predict() -> np.ndarray:
         return training.cross_predict(build, frame.iloc[train], y[train], parts)
@@ -87,12 +90,14 @@ def classify(run: Invocation) -> None:
         "classes": model.classes_,
         "features": list(frame),
         "layers": model.layers_,
+        "passing": model.passing_,
         "epochs": model.n_iter_,
         "losses": model.loss_curve_,
         **device,
     }
+    passing = f" that passes on {model.passing_}," if len(model.layers_) > 2 else ""
     trained = (
-        f"Trained a {'-'.join(map(str, model.layers_))} network on {len(train):,} of "
+        f"Trained a {'-'.join(map(str, model.layers_))} network{passing} on {len(train):,} of "
         f"{count(len(X), 'row')}: loss {model.loss_curve_[-1]:.4f} after "
         f"{count(model.n_iter_, 'epoch')}"
     )
@@ -167,6 +172,7 @@ def _is_truth_table(X: np.ndarray) -> bool:
 def _fit_with_checkpoints(run: Invocation, pipeline: Any, X: np.ndarray, y: np.ndarray) -> Any:
     path, fresh = run["checkpoint"], pipeline[-1]
     settings = [run[name] for name in (*_OPTIONS, "seed", "shots")]
+    settings += [run[name] for name in _LATER_OPTIONS if run[name]]
     names = pipeline[0].get_feature_names_out().tolist()
     digest = hashlib.sha256(repr((settings, names, y.tolist())).encode() + X.tobytes())
     pipeline.run_ = digest.hexdigest()

@@ -129,6 +129,11 @@ def main(traceback: bool) -> None:
 @click.option("--target", metavar="COLUMN", help="The column of classes.")
 @options.testing("0.25, or 0 with --folds")
 @click.option("--hidden", callback=_layers, metavar="WIDTHS", help="Such as 6, or 8,4, or none.")
+@click.option(
+    "--passing",
+    type=click.Choice(["auto", "probabilities", "qubits"]),
+    help="What hidden neurons pass on. Only with qubits is the network one circuit.",
+)
 @click.option("--order", type=COUNT, help="The neurons' order; higher is steeper.")
 @click.option("--tries", callback=_tries, metavar="N", help="Tries for each neuron, or inf.")
 @click.option("--encoding", type=click.Choice(["angle", "basis"]), help="How features enter.")
@@ -136,7 +141,10 @@ def main(traceback: bool) -> None:
 @click.option("--epochs", "max_iter", type=COUNT, help="The most passes over the rows.")
 @click.option("--learning-rate", type=float)
 @click.option("--batch-size", type=COUNT)
-@click.option("--alpha", type=float, help="The L2 penalty.")
+@click.option("--alpha", type=float, help="A factor on the L2 penalty.")
+@click.option(
+    "--class-weight", type=click.Choice(["balanced"]), help="Give every class the same weight."
+)
 @click.option("--early-stopping", is_flag=True, default=None, help="Stop on a validation set.")
 @click.option("--checkpoint", type=FILE, help="Save here while training; resume if it exists.")
 @options.training
