@@ -156,3 +156,43 @@ def test_forward_mode_through_parameter_shift_is_refused():
     layer = RUSLayer(3, 2, diff_method="parameter-shift").requires_grad_(False)
     with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward mode"):
         layer(forward_ad.make_dual(torch.ones(3), torch.ones(3)))
+
+
+@pytest.mark.parametrize("order", [1, 3])
+def test_from_linear_is_on_the_sigmoids_side_at_every_logit(order):
+    linear = torch.nn.Linear(1, 1, bias=False, dtype=torch.float64)
+    torch.nn.init.ones_(linear.weight)
+    logits = torch.linspace(-300, 300, 1000, dtype=torch.float64)[:, None]
+    layer = RUSLayer.from_linear(linear, order)
+    assert ((layer(logits) > 0.5) == (logits > 0)).all()
+    assert layer(torch.tensor([15.0]).double()).item() > 0.999
+    layer.clip = False
+    assert not ((layer(logits) > 0.5) == (logits > 0)).all()
+
+
+@pytest.mark.parametrize("options", WAYS)
+def test_stacked_layers_are_a_network_that_passes_probabilities(options):
+    layers = [RUSLayer(*sizes, clip=True, **options).double() for sizes in [(2, 5), (5, 1)]]
+    net = qnn.Network([2, 5, 1], passing="probabilities", clip=True)
+    x = 5 * torch.randn(4, 2, dtype=torch.float64)
+    params = net.pack([(layer.weight.T, layer.bias) for layer in layers])
+    results = torch.nn.Sequential(*layers)(x), net(params, x)
+    found, expected = ((y, *torch.autograd.grad(y.sum(), layers[0].weight)) for y in results)
+    torch.testing.assert_close(found, expected)
+
+
+def test_a_layer_with_no_bias(tmp_path):
+    layer, x = RUSLayer(3, 2, bias=False, clip=True), torch.randn(5, 3)
+    assert layer.bias is None and list(layer.state_dict()) == ["weight"]
+    qnn.save(layer, tmp_path / "layer.qnn")
+    expected = qnn.activation((x @ layer.weight.T).clip(0, torch.pi / 2))
+    torch.testing.assert_close(qnn.load(tmp_path / "layer.qnn")(x), expected)
+
+
+def test_sizes_cannot_be_assigned():
+    for module, name in [
+        (RUSLayer(2, 1), "in_features"),
+        (RUSNetwork(qnn.Network([2, 1])), "sizes"),
+    ]:
+        with pytest.raises(ValueError, match="cannot be changed"):
+            setattr(module, name, 3)

@@ -39,3 +39,11 @@ def test_torch_digits(run_example):
 
 def test_jax_optax(run_example):
     assert run_example("jax_optax.py")["accuracy"] >= 0.97
+
+
+def test_born_machine(run_example, tmp_path):
+    found = run_example("born_machine.py")
+    assert found["divergences"]["weight 3"] <= 0.037
+    assert found["divergences"]["bars and stripes"] <= 0.115
+    assert min(found["valid_shares"].values()) > 0.85
+    assert (tmp_path / "born_machine.png").exists()

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 import pennylane as qml
 import pytest
-import torch
 from pennylane import numpy as pnp
 
 import qnn
+from tests.frameworks import torch
 
 SIZES = [2, 1, 2]
 PARAMS = np.random.default_rng(0).normal(size=7)
@@ -23,7 +23,7 @@ WAYS = {
     "one circuit": {"device": "default.qubit", "coherent": True},
 }
 METHODS = ("parameter-shift", "backprop")
-ARRAYS = {"autograd": pnp.array, "torch": torch.tensor, "jax": jnp.asarray}
+ARRAYS = {"autograd": pnp.array, "torch": lambda values: torch.tensor(values), "jax": jnp.asarray}
 
 
 @pytest.fixture(autouse=True)
@@ -44,7 +44,7 @@ def gradient(framework, function):
 
 
 def numbers(array):
-    return np.asarray(array.detach() if torch.is_tensor(array) else array)
+    return np.asarray(array.detach() if hasattr(array, "detach") else array)
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -86,15 +86,15 @@ def test_second_derivatives_are_right_or_refused(framework, way):
         with pytest.raises(NotImplementedError, match="second derivatives"):
             second(ARRAYS[framework](PARAMS))
         return
-    slope, step = qml.grad(lambda p: qnn.Network(SIZES)(p, x)[0]), 1e-6 * np.eye(7)[1]
-    expected = (slope(pnp.array(PARAMS + step)) - slope(pnp.array(PARAMS - step))) / 2e-6
+    derivative, step = qml.grad(lambda p: qnn.Network(SIZES)(p, x)[0]), 1e-6 * np.eye(7)[1]
+    expected = (derivative(pnp.array(PARAMS + step)) - derivative(pnp.array(PARAMS - step))) / 2e-6
     np.testing.assert_allclose(numbers(second(ARRAYS[framework](PARAMS))[0]), expected, atol=1e-7)
 
 
 @pytest.mark.parametrize(
     "way", ["built-in, shift", "built-in, backprop", "gates, shift", "one circuit"]
 )
-def test_jit_and_vmap(way):
+def test_jax_jit_and_vmap(way):
     net, x = qnn.Network(SIZES, **WAYS[way]), np.random.default_rng(3).normal(size=(3, 2))
     per_row = jax.jit(jax.vmap(jax.grad(lambda p, row: net(p, row)[1]), in_axes=(None, 0)))
     expected = qml.jacobian(lambda p: qnn.Network(SIZES)(p, x)[:, 1])(pnp.array(PARAMS))
@@ -107,11 +107,13 @@ def test_finite_at_the_ends_and_at_every_order(framework, dtype):
     theta = np.array([0, np.pi / 4, np.pi / 2, np.pi, 0.7], dtype=dtype)
     for order in (1, 4, 10):
         values = numbers(qnn.activation(ARRAYS[framework](theta), order))
-        [slopes] = gradient(framework, lambda t, k=order: qnn.activation(t, k).sum())(
+        [derivatives] = gradient(framework, lambda t, k=order: qnn.activation(t, k).sum())(
             ARRAYS[framework](theta)
         )
         np.testing.assert_allclose(values[:4], [0, 0.5, 1, 0], atol=1e-4)
-        np.testing.assert_allclose(numbers(slopes)[:4], [0, 2**order, 0, 0], rtol=1e-4, atol=1e-5)
+        np.testing.assert_allclose(
+            numbers(derivatives)[:4], [0, 2**order, 0, 0], rtol=1e-4, atol=1e-5
+        )
         assert values.dtype == dtype
     for order, method in [*itertools.product((1, 4), METHODS), (10, "backprop")]:
         net, x = qnn.Network([1, 1, 1], order, diff_method=method), theta[:, None]
@@ -130,7 +132,7 @@ def test_eager_jax_keeps_the_type_of_errors():
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_a_rare_hidden_bit_in_single_precision(method):
+def test_a_rare_hidden_bit_in_torchs_single_precision(method):
     net, params = qnn.Network([1, 1, 4], 4, diff_method=method), [0, 0.25] + [np.pi / 4] * 8
     np.testing.assert_allclose(net(torch.tensor(params), [0.0]), net(params, [0.0]), atol=1e-4)
 
@@ -148,17 +150,35 @@ def over_every_state(net, params, x):
 
 
 @pytest.mark.parametrize(("order", "outputs"), [(1, 2), (1, 70), (3, 7), (4, 3), (4, 40), (7, 2)])
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-9), (torch.float32, 2e-3)])
-def test_a_wide_layer_equals_the_sum_over_its_states(order, outputs, dtype, tolerance):
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-9), ("float32", 2e-3)])
+def test_a_wide_layer_equals_torchs_sum_over_its_states(order, outputs, dtype, tolerance):
     net, rng = qnn.Network([2, 9, outputs], order, diff_method="best"), np.random.default_rng(order)
-    params, x = (torch.tensor(rng.normal(size=each)).to(dtype) for each in (net.n_params, (6, 2)))
+    params, x = (
+        torch.tensor(rng.normal(size=each)).to(getattr(torch, dtype))
+        for each in (net.n_params, (6, 2))
+    )
     exact = params.double().clone().requires_grad_()
     expected, log_success = over_every_state(net, exact, x.double())
-    [slopes] = torch.autograd.grad(expected.sum(), exact)
+    [derivatives] = torch.autograd.grad(expected.sum(), exact)
     for method in METHODS[order > 4 :]:
         found = net.replace(diff_method=method)(params.requires_grad_(), x)
         np.testing.assert_allclose(numbers(found), numbers(expected), atol=tolerance)
         [ours] = torch.autograd.grad(found.sum(), params)
-        np.testing.assert_allclose(ours, slopes, atol=tolerance * max(1, slopes.abs().max()))
+        np.testing.assert_allclose(
+            ours, derivatives, atol=tolerance * max(1, derivatives.abs().max())
+        )
     success = net.success_probability(exact, x.double())
     np.testing.assert_allclose(numbers(success), numbers(log_success.exp()), rtol=1e-9)
+
+
+@pytest.mark.parametrize("make_key", [jax.random.key, jax.random.PRNGKey])
+def test_a_jax_key_starts_a_network(make_key):
+    net = qnn.Network([3, 3, 3])
+    first, again, other = (
+        net.init(make_key(0)),
+        jax.jit(net.init)(make_key(0)),
+        net.init(make_key(1)),
+    )
+    assert isinstance(first, jax.Array) and len(np.unique(first[:9] / first[12:21])) == 9
+    np.testing.assert_allclose(first, again, atol=1e-12)
+    assert not np.allclose(first, other)

@@ -36,9 +36,9 @@ def random_case(sizes, rows=2, seed=0):
 @pytest.mark.parametrize("order", KNOWN)
 def test_known_values(device, encoding, order):
     net = qnn.Network([4, 1], order, encoding=encoding, device=device)
-    params, (value, slope, success) = net.pack(LAYERS), KNOWN[order]
+    params, (value, derivative, success) = net.pack(LAYERS), KNOWN[order]
     gradient = qml.grad(lambda p: net(p, ROW)[0])
-    np.testing.assert_allclose(gradient(params), slope * np.array([*ROW, 1]), atol=1e-9)
+    np.testing.assert_allclose(gradient(params), derivative * np.array([*ROW, 1]), atol=1e-9)
     assert gradient.forward == pytest.approx(value, abs=1e-9)
     assert net.success_probability(params, ROW) == pytest.approx(success, abs=1e-9)
 
@@ -337,7 +337,48 @@ def test_assigning_a_setting_applies_it_or_changes_nothing():
 
 def test_nested_lists_of_traced_values_and_a_qnode_with_shots():
     net = qnn.Network([2, 1], seed=0)
-    slope = qml.grad(lambda w: net(net.pack([([[w], [0]], [0.1])]), [[1, w]])[0, 0])
-    assert slope(pnp.array(0.95)) == pytest.approx(KNOWN[1][1])
+    derivative = qml.grad(lambda w: net(net.pack([([[w], [0]], [0.1])]), [[1, w]])[0, 0])
+    assert derivative(pnp.array(0.95)) == pytest.approx(KNOWN[1][1])
     found = qml.set_shots(net.qnode, 5000)([0.95, 0, 0.1], [1, 0])
     assert found[1] == pytest.approx(KNOWN[1][0], abs=0.03)
+
+
+@pytest.mark.parametrize("options", [{}, {"device": "default.qubit"}])
+def test_with_equal_rows_failing_gains_nothing(options):
+    net = qnn.Network([2, 2, 1], encoding="basis", **options)
+    params, _ = random_case(net.sizes)
+    x, y = TABLE[[0, 1, 1, 3]], np.array([0, 1, 0, 1])
+    found = qml.grad(lambda p: net.agreement(p, x, y, equal_rows=True)[0])
+    expected = qml.grad(lambda p: (1 - pnp.abs(qnn.Network(net.sizes)(p, x)[:, 0] - y)).mean())
+    np.testing.assert_allclose(found(params), expected(params), atol=1e-10)
+    assert found.forward == pytest.approx(expected.forward, abs=1e-10)
+
+
+@pytest.mark.parametrize("clip", [False, True])
+def test_many_rows_go_in_chunks(clip):
+    net = qnn.Network([3, 6, 4, 2], clip=clip)
+    params, x = random_case(net.sizes, rows=12_000)
+    found, expected = (
+        value_and_gradients(each, params, x) for each in (net, net.replace(diff_method="backprop"))
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-8)
+
+
+@pytest.mark.parametrize("method", ["parameter-shift", "backprop"])
+def test_too_many_angles_are_refused(method):
+    net = qnn.Network([2, 20, 100_000], diff_method=method)
+    with pytest.raises(qnn.TooLargeError, match="passing='probabilities'"):
+        net(np.zeros(net.n_params), [0, 0])
+
+
+def test_huge_numbers_of_shots_run_or_are_refused():
+    net = qnn.Network([4, 1], shots=10**12, seed=0)
+    params = net.pack(LAYERS)
+    assert net(params, ROW)[0] == pytest.approx(KNOWN[1][0], abs=1e-5)
+    for call in (
+        lambda: net.counts(params, ROW),
+        lambda: net.replace(device=qml.device("default.qubit"))(params, ROW),
+        lambda: net.replace(shots=10**30),
+    ):
+        with pytest.raises(qnn.TooLargeError):
+            call()
