@@ -103,11 +103,20 @@ def word(letters, factor=1):
     return lambda beta, wires: qml.PauliRot(factor * beta, letters, wires)
 
 
+def in_y_frame(beta, wires):
+    qml.S(wires[0]), qml.IsingXY(beta, wires), qml.adjoint(qml.S(wires[0]))
+    qml.H(wires[0]), qml.CNOT(wires), qml.RY(beta, wires[0]), qml.RY(beta, wires[1])
+    qml.CNOT(wires), qml.H(wires[0])
+
+
 SPELLINGS = {
     "IsingXY": on_edges(qml.IsingXY),
     "SingleExcitation": on_edges(qml.SingleExcitation),
     "all XX and then all YY": on_edges(lambda b, w: qml.IsingXX(2 * b, w), word("YY", 2)),
     "XY less YX": on_edges(word("XY"), word("YX", -1)),
+    "CNOT-CRX-CNOT": on_edges(lambda b, w: (qml.CNOT(w), qml.CRX(b, w[::-1]), qml.CNOT(w))),
+    "decomposed": on_edges(lambda b, w: qml.IsingXY.compute_decomposition(b, w)),
+    "decomposed excitation": on_edges(in_y_frame),
     "adjoint": on_edges(lambda b, w: qml.adjoint(qml.IsingXY(b, w))),
     "evolve": on_edges(lambda b, w: [qml.evolve(p(w[0]) @ p(w[1]), b) for p in (qml.X, qml.Y)]),
     "with phases between": on_edges(qml.IsingXY, qml.IsingZZ, lambda b, w: qml.RZ(b, w[0])),
@@ -178,12 +187,22 @@ def controlled_flips(graph):
     ]
 
 
+def flips_between_x_gates(graph):
+    def mix(beta):
+        for node in graph:
+            [qml.X(neighbour) for neighbour in graph[node]]
+            qml.ctrl(qml.RX(2 * beta, node), list(graph[node]))
+            [qml.X(neighbour) for neighbour in graph[node]]
+
+    return mix
+
+
 def one_word_at_a_time(graph):
     terms = qml.qaoa.bit_flip_mixer(graph, 0).pauli_rep.items()
     return lambda beta: [word("".join(w.values()), 2 * c)(beta, list(w)) for w, c in terms]
 
 
-@pytest.mark.parametrize("spelling", [controlled_flips, one_word_at_a_time])
+@pytest.mark.parametrize("spelling", [controlled_flips, flips_between_x_gates, one_word_at_a_time])
 def test_spellings_of_the_bit_flip_mixer(spelling):
     graph = nx.star_graph(6)
     graph.add_edges_from([(1, 2), (3, 4), (6, 7)])

@@ -21,6 +21,7 @@ from qnn.simulator.kernels.simd import (
     take_ticket,
     vectorised,
 )
+from qnn.simulator.kernels.tiles import fill, transposed
 
 # A vector does the work of its lanes at about twice the cost of one.
 _FEWEST_LANES = 3
@@ -52,7 +53,7 @@ def _rotate(
         c, s = (cos.spread(), sin.spread()) if vector else (cos, sin)
         [total] = code.registers(1)
         with code.range(count) as pair:
-            a, b = (pairs.index(pair * 2 + side) * stride for side in (0, 1))
+            a, b = (pairs.integer(pair * 2 + side, 32) * stride for side in (0, 1))
             places = [a, a + pitch, b, b + pitch]
             memories = [psi, back][:n_states]
             old = [[m[p] if vector else m.scalar(p) for p in places] for m in memories]
@@ -112,20 +113,82 @@ def _cosines_and_sines(gates: Any, angles: Any, states: int) -> Any:
     return turns
 
 
-@inlined
+@kernel
 def _exchange(
-    tile: Any, planes: Any, index: Any, origins: Any, rows: int, shape: Any, outward: bool
+    code: Code,
+    tile: Memory,
+    pitch: Value,
+    state: Memory,
+    state_pitch: Value,
+    outward: Value,
+    index: Memory,
+    origins: Memory,
+    rows: Value,
+    inner: Value,
+    lanes: Value,
+    used: Value,
 ) -> None:
-    """Gather the real and imaginary parts of some copies into a tile, or scatter them back."""
-    used, lanes, inner, pitch = shape
-    for row in range(np.uint64(rows)):
-        for lane in range(np.uint64(used)):
-            source = origins[0, lane] + index[origins[1, lane] + row] * np.uint64(inner)
-            target = row * np.uint64(lanes) + lane
-            if outward:
-                planes[0, source], planes[1, source] = tile[target], tile[target + np.uint64(pitch)]
+    """Gather the real and imaginary parts of `used` copies into a tile, or scatter them back.
+
+    Row r of the copy in lane l is at origins[0, l] + inner·index[origins[1, l] + r], which grows
+    with both r and l. Amplitudes that are neighbours in either direction move as vectors.
+    """
+    planes = [(tile, state), (tile + pitch, state + state_pitch)]
+
+    def source(lane: Value | int, row: Value) -> Value:
+        level = index.integer(origins.integer(lane + LANES, 64) + row, 32)
+        return origins.integer(lane, 64) + level * inner
+
+    def move_square(out: int, row: Value, sources: list[Value]) -> None:
+        places = [(row + i) * LANES for i in range(LANES)]
+        for own, theirs in planes:
+            if out:
+                for origin, value in zip(
+                    sources, transposed([own[p] for p in places]), strict=True
+                ):
+                    theirs[origin] = value
             else:
-                tile[target], tile[target + np.uint64(pitch)] = planes[0, source], planes[1, source]
+                for place, value in zip(
+                    places, transposed([theirs[s] for s in sources]), strict=True
+                ):
+                    own[place] = value
+
+    def move(out: int, place: Value, origin: Value, vector: bool) -> None:
+        for own, theirs in planes:
+            if out:
+                theirs[origin] = own[place] if vector else own.scalar(place)
+            else:
+                own[place] = theirs[origin] if vector else theirs.scalar(origin)
+
+    def move_row(out: int, row: Value) -> None:
+        first, last = source(0, row), source(LANES - 1, row)
+        with code.either((last - first).compare("==", LANES - 1)) as (together, apart):
+            with together:
+                move(out, row * LANES, first, True)
+            with apart:
+                for lane in range(LANES):
+                    move(out, row * LANES + lane, source(lane, row), False)
+
+    def move_full(out: int) -> None:
+        with code.range(rows, LANES) as row:
+            count = code.choose((rows - row).compare("<", LANES), rows - row, LANES)
+            firsts = [source(lane, row) for lane in range(LANES)]
+            spans = [source(lane, row + count - 1) - first for lane, first in enumerate(firsts)]
+            # Eight rows span at least seven places, and exactly seven if they are neighbours.
+            total = code.choose(count.compare("==", LANES), sum(spans[1:], spans[0]), 0)
+            runs = total.compare("==", LANES * (LANES - 1))
+            with code.either(runs) as (square, single):
+                with square:
+                    move_square(out, row, firsts)
+                with single, code.range(count) as offset:
+                    move_row(out, row + offset)
+
+    for out in (0, 1):
+        with code.when(outward.compare("==", out)), code.either(used.compare("==", LANES)) as cases:
+            with cases[0]:
+                move_full(out)
+            with cases[1], code.range(used) as lane, code.range(rows) as row:
+                move(out, row * lanes + lane, source(lane, row), False)
 
 
 @vectorised
@@ -165,8 +228,7 @@ def turn_in_tiles(
     # An odd number of vectors keeps the planes out of each other's cache sets.
     pitch = (most_rows | 1) * LANES
     scratch = np.empty(2 * states * pitch + LANES)
-    tile = scratch[-(np.int64(scratch.ctypes.data) // 8) % LANES :]
-    back_tile = tile[2 * (states - 1) * pitch :]
+    tile = at(scratch, -(np.int64(scratch.ctypes.data) // 8) % LANES)
     origins = np.empty((2, LANES), dtype=np.uint64)
     chunk = take_ticket(counter)
     while chunk < chunks:
@@ -183,18 +245,21 @@ def turn_in_tiles(
                     origins[0, lane] = slow * levels * inner + fast
                     origins[1, lane] = start + copy * rows
                 if used < lanes:
-                    for plane in range(2 * states):
-                        tile[plane * pitch : plane * pitch + rows * lanes] = 0.0
-                extent = used, lanes, inner, pitch
+                    # Idle lanes must add nothing to the overlaps.
+                    for state in range(states):
+                        fill(at(tile, 2 * state * pitch), pitch, rows * lanes, 0.0)
+                extent = at(index, 0), at(origins, 0), rows, inner, lanes, used
                 for state in range(states):
-                    part, planes = (back_tile, back) if state else (tile, psi)
-                    _exchange(part, planes, index, origins, rows, extent, False)
-                place = at(tile, 0), at(back_tile, 0), pitch, lanes, lanes, states
+                    part, whole = at(tile, 2 * state * pitch), at(back if state else psi, 0)
+                    _exchange(part, pitch, whole, psi.shape[1], False, *extent)
+                place = tile, at(tile, 2 * pitch), pitch, lanes, lanes, states
                 _rotate_all(place, pairs, bounds[sector], gates, turns, sums[chunk])
                 for state in range(states):
-                    part, planes = (back_tile, back) if state else (tile, psi)
-                    _exchange(part, planes, index, origins, rows, extent, True)
+                    part, whole = at(tile, 2 * state * pitch), at(back if state else psi, 0)
+                    _exchange(part, pitch, whole, psi.shape[1], True, *extent)
         chunk = take_ticket(counter)
+    # numba frees an array after its last mention, whatever still points into it.
+    scratch[0] = origins[0, 0] = 0
 
 
 @vectorised

@@ -96,10 +96,11 @@ class Memory(Value):
     def __setitem__(self, offset: Any, value: Value) -> None:
         self.builder.store(value.raw, self._at(offset, value.raw.type), align=8)
 
-    def index(self, offset: Value) -> Value:
-        """An entry of this memory, read as unsigned 32-bit integers."""
-        integers = self.builder.bitcast(self.raw, ir.IntType(32).as_pointer())
-        entry = self.builder.load(self.builder.gep(integers, [offset.raw]))
+    def integer(self, offset: Value | int, bits: int) -> Value:
+        """An entry of this memory, read as unsigned integers of so many bits."""
+        integers = self.builder.bitcast(self.raw, ir.IntType(bits).as_pointer())
+        index = offset.raw if isinstance(offset, Value) else _INT(offset)
+        entry = self.builder.load(self.builder.gep(integers, [index]))
         return Value(self.builder, self.builder.zext(entry, _INT))
 
     def scalar(self, offset: Any) -> Value:

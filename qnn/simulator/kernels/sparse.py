@@ -4,11 +4,12 @@ import math
 from collections import deque
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from itertools import combinations
+from itertools import combinations, islice
 
 import numpy as np
 
 from qnn._compiled import compiled
+from qnn.errors import TooLargeError
 from qnn.simulator.kernels import pairs as kernels
 from qnn.simulator.kernels import threads
 from qnn.simulator.kernels.bases import FixedWeight, binomials
@@ -93,14 +94,18 @@ class FixedWeightMixer(SparseMixer):
     def __init__(
         self, basis: FixedWeight, gates: Sequence[tuple[int, int, bool]], columns: int
     ) -> None:
+        if basis.count > 2**32:
+            raise TooLargeError(f"A variable may have 2³² levels; got {basis.count:,}.")
         self.levels, self._basis = basis.count, basis
         stages = _sort_into_stages(gates, basis.wires, _stage_width(basis, columns))
         self._width = width = max([2, *(len(wires) for wires, _ in stages)])
         number = {pair: index for index, pair in enumerate(combinations(range(width), 2))}
         self._stages, self._wires = [], []
         for wires, members in stages:
-            # All stages are made equally wide, so that they share their lists.
-            idle = [wire for wire in range(width) if wire not in wires][: width - len(wires)]
+            # All stages are made equally wide, so that they share their lists. A stage at either
+            # end of the wires is gathered in whole vectors, so it is widened at its nearer end.
+            inward = range(basis.wires)[:: -1 if min(wires) + max(wires) >= basis.wires else 1]
+            idle = list(islice((wire for wire in inward if wire not in wires), width - len(wires)))
             self._wires.append(np.array(sorted([*wires, *idle])))
             place = {wire: index for index, wire in enumerate(self._wires[-1].tolist())}
             listed = [number[tuple(sorted(place[w] for w in gates[g][:2]))] for g in members]
@@ -124,7 +129,7 @@ class FixedWeightMixer(SparseMixer):
             return super()._index(stage, columns)
         if stage in self._kept:
             return self._kept[stage]
-        index = np.empty(self._starts[-1], dtype=np.uint32 if self.levels < 2**32 else np.uint64)
+        index = np.empty(self._starts[-1], dtype=np.uint32)
         # Counted from the last wire, a state's rank from the end is a sum over its ones.
         inside = basis.wires - 1 - self._wires[stage][::-1]
         outside = np.setdiff1d(np.arange(basis.wires), inside)

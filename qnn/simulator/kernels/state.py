@@ -130,6 +130,9 @@ class Amplitudes:
     def _passes(self, backward: bool, given: bool, keep_weights: bool = False) -> list[passes.Pass]:
         shape = len(self.layout.groups), len(self._matrices), backward, given
         plan = passes.plan(*shape, keep_weights)
+        if not backward and len(plan) > 1 and not self.layout.offsets[-1]:
+            # The last pass would apply only matrices, and there are none.
+            return plan[:-1]
         if self.layout.chunks > 1 or self._before or self._sparse or len(plan) == 1:
             return plan
         # With nothing to do between passes, one call runs all those that read the same table.

@@ -272,7 +272,8 @@ def copy_columns(
                 copy(out, sign < 0)
 
 
-def _transposed(block: list[Value]) -> list[Value]:
+def transposed(block: list[Value]) -> list[Value]:
+    """A square of vectors with its rows and lanes exchanged."""
     for bit in (1, 2, 4):
         low = [LANES + lane - bit if lane & bit else lane for lane in range(LANES)]
         high = [lane + bit for lane in low]
@@ -302,11 +303,11 @@ def copy_rows(
         places = [(row + i) * width + column for i in range(LANES)]
         sources = [((column + i) * rows + row, count) for i, count in enumerate(counts)]
         if out:
-            block = _transposed([plane[place] * scale.spread() for place in places])
+            block = transposed([plane[place] * scale.spread() for place in places])
             for source, value in zip(sources, block, strict=True):
                 array.write(*source, value)
         else:
-            block = _transposed([array.read(*source) for source in sources])
+            block = transposed([array.read(*source) for source in sources])
             for place, value in zip(places, block, strict=True):
                 plane[place] = value
 
@@ -317,7 +318,7 @@ def copy_rows(
             code.range(rows, LANES) as row,
         ):
             left = [
-                code.choose((column + i).compare("<", columns), rows - row, 0) for i in range(8)
+                code.choose((column + i).compare("<", columns), rows - row, 0) for i in range(LANES)
             ]
             with code.either(left[-1].compare(">=", LANES)) as (whole, ragged):
                 with whole:

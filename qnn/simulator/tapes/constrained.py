@@ -5,6 +5,7 @@ a rate that depends on the pair and is often 0. XX + YY, the terms of `bit_flip_
 `cycle_mixer`, controlled rotations and the excitation gates are all of this kind.
 """
 
+import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from qnn.simulator.kernels import paulis
 from qnn.simulator.tapes import subspace
+from qnn.simulator.tapes.frames import without_frames
 from qnn.simulator.tapes.gates import (
     MOST_WIRES,
     Element,
@@ -19,13 +21,13 @@ from qnn.simulator.tapes.gates import (
     PairRotation,
     Phases,
     Unfit,
-    Unitary,
     as_gate,
     mask,
+    pairs_of,
 )
 from qnn.simulator.tapes.subspace import Fused, Subspace
 
-# Ratios of angles are rounded to this many decimals, so that equal ones are known again.
+# Two terms are equal if their ratios to the largest agree to this many decimals.
 _RATIO_DECIMALS = 14
 
 
@@ -37,13 +39,22 @@ class Rotation(NamedTuple):
     positions: list[int]
 
 
-def _pairs(element: Element) -> PairRotation | None:
-    if isinstance(element, Phases):
-        return None
-    action = element.action
-    if isinstance(action, Unitary):
-        return action.pairs
-    return action if isinstance(action, PairRotation) else None
+def _pattern(fused: Fused, angles: list[float]) -> tuple[float, ...]:
+    """Stand-ins for a rotation's angles, which keep only which terms are equal or opposite.
+
+    Those are what make a pair rest. The rest of the angles' detail changes on every call, and would
+    have the subspace worked out anew.
+    """
+    terms = [angle * scale for angle, scale in zip(angles, fused.scales, strict=True)]
+    largest, stand_ins, pattern = max(map(abs, terms)), dict[float, float](), []
+    for term, scale in zip(terms, fused.scales, strict=True):
+        if size := term and round(abs(term) / largest, _RATIO_DECIMALS):
+            # No sum of multiples of these exponentials is 0.
+            new = math.copysign(math.exp(1 / (len(stand_ins) + 1)), term)
+            pattern.append(stand_ins.setdefault(size, new) * math.copysign(1 / scale, term))
+        else:
+            pattern.append(0.0)
+    return tuple(pattern)
 
 
 class ConstrainedBlock:
@@ -69,20 +80,29 @@ class ConstrainedBlock:
         self.width = len(wires)
         self._place = {wire: place for place, wire in enumerate(reversed(wires))}
         own = {i: e for i, e in enumerate(elements) if not self._place.keys().isdisjoint(e.wires)}
-        end = self._end_of_preparation(own, wanted)
+        written = own
+        self.is_wide = any(
+            isinstance(e, Gate) and isinstance(e.action, PairRotation) for e in own.values()
+        )
+        try:
+            end = self._end_of_preparation(own, wanted)
+        except Unfit:
+            varying = (
+                p for p, e in own.items() if e.slot in wanted or (e.slot and isinstance(e, Phases))
+            )
+            own = without_frames(own, set(wires), min(varying, default=0))
+            end = self._end_of_preparation(own, wanted)
         self._preparation = [
             self._local(as_gate(e) if isinstance(e, Phases) else e)
             for position, e in own.items()
             if position < end
         ]
         self.layers = self._fuse({position: e for position, e in own.items() if position >= end})
-        self.taken = {position for position, e in own.items() if position < end or _pairs(e)}
-        self.is_wide = any(isinstance(e[0], PairRotation) for e in own.values())
+        left = {p for p, e in own.items() if p >= end and isinstance(e, Phases)}
+        self.taken = written.keys() - left
         rotations = dict.fromkeys(
             (r.fused, r.slots) for layer in self.layers.values() for r in layer
         )
-        if not rotations:
-            raise Unfit("gates that are not diagonal join wires that have no constrained mixer")
         # With one angle, which pairs turn does not depend on it.
         self._moves = {(fused, (1.0,)): None for fused, slots in rotations if len(slots) == 1}
         self._of_many_angles = [(fused, slots) for fused, slots in rotations if len(slots) > 1]
@@ -98,7 +118,7 @@ class ConstrainedBlock:
         on_wire: dict[int, int] = {}
         of_kind: dict[tuple[int, bool], int] = {}
         for position, element in own.items():
-            if not (pairs := _pairs(element)):
+            if not (pairs := pairs_of(element)):
                 run, on_wire, of_kind = [], {}, {}
                 continue
             if not run:
@@ -119,7 +139,7 @@ class ConstrainedBlock:
         angles: list[int] = []
         slots: dict[int, int] = {}
         for position in positions:
-            gate, pairs = own[position], _pairs(own[position])
+            gate, pairs = own[position], pairs_of(own[position])
             assert isinstance(gate, Gate) and pairs
             places = [self._place[wire] for wire in gate.wires]
             controls = mask(places, pairs.controls), mask(places, pairs.control_values)
@@ -136,6 +156,8 @@ class ConstrainedBlock:
         mixing = {p: r.fused for r in rotations if r.fused.may_rest for p in r.positions}
         gates = [position for position, element in own.items() if isinstance(element, Gate)]
         end = max((position + 1 for position in gates if position not in mixing), default=0)
+        if not any(position >= end for position in mixing):
+            raise Unfit("gates that are not diagonal join wires that have no constrained mixer")
         coupled = False
         for position, element in own.items():
             phases, hop = (
@@ -162,10 +184,7 @@ class ConstrainedBlock:
         )
         moves = self._moves.copy()
         for fused, slots in self._of_many_angles:
-            angles = [values[slot] for slot in slots]
-            unit = max(angles, key=abs)
-            ratios = [round(angle / unit, _RATIO_DECIMALS) for angle in angles] if unit else angles
-            moves[fused, tuple(ratios)] = None
+            moves[fused, _pattern(fused, [values[slot] for slot in slots])] = None
         found = subspace.reach(self.width, gates, tuple(moves))
         if isinstance(found, str):
             raise Unfit(found)

@@ -99,6 +99,16 @@ class Template:
 template = lru_cache(maxsize=2**13)(Template)
 
 
+def pairs_of(element: Element) -> PairRotation | None:
+    """The element as a rotation of pairs on its own wires, if it is one."""
+    if isinstance(element, Phases):
+        return None
+    action = element.action
+    if isinstance(action, Unitary):
+        return action.pairs
+    return action if isinstance(action, PairRotation) else None
+
+
 def mask(wires: Sequence[int], picked: int = -1) -> int:
     """The mask of those wires that are set in `picked`, whose highest bit is the first wire."""
     return sum(1 << wire for place, wire in enumerate(reversed(wires)) if picked >> place & 1)

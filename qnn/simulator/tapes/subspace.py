@@ -63,6 +63,13 @@ class Fused:
         """Whether its rate can be 0 for some pairs, as a mixer with a constraint needs."""
         return len(set(self.terms)) > 1 or self.terms[0][1] != 0
 
+    @cached_property
+    def scales(self) -> list[float]:
+        """The largest weight that each angle multiplies."""
+        largest = np.zeros(max(self.angles) + 1)
+        np.maximum.at(largest, list(self.angles), np.abs(self.weights))
+        return list(largest.tolist())
+
     def rates(self, states: np.ndarray, angles: Sequence[float] | np.ndarray) -> np.ndarray:
         """The angle by which each state turns towards its partner."""
         weights = np.multiply(self.weights, np.take(angles, self.angles))
@@ -76,7 +83,7 @@ class Fused:
 
 
 fused = lru_cache(maxsize=2**14)(Fused)
-# A rotation, and its angles up to a common factor. These decide which pairs turn.
+# A rotation, and stand-ins for its angles that turn the same pairs.
 Move = tuple[Fused, tuple[float, ...]]
 
 
