@@ -149,13 +149,15 @@ class Transpiled:
     def __init__(self, shape: Shape, whole: QuantumCircuit, target: Any) -> None:
         self.shape, self._target = shape, target
         self._durations: dict[tuple[int, ...], float] = {}
-        steps = [step for step in whole.data if step.name != "barrier"]
-        self.qubits = tuple(sorted({whole.find_bit(q).index for s in steps for q in s.qubits}))
+        # A scheduled circuit has delays on every qubit of the chip, which use none of them.
+        acting = (step for step in whole.data if step.name not in ("barrier", "delay"))
+        self.qubits = tuple(sorted({whole.find_bit(q).index for s in acting for q in s.qubits}))
         in_use = [whole.qubits[qubit] for qubit in self.qubits]
         self.circuit = QuantumCircuit(QuantumRegister(len(in_use), "q"), *whole.cregs)
         moved = dict(zip(in_use, self.circuit.qubits, strict=True))
-        for step in steps:
-            self.circuit.append(step.replace(qubits=[moved[qubit] for qubit in step.qubits]))
+        for step in whole.data:
+            if step.name != "barrier" and step.qubits[0] in moved:
+                self.circuit.append(step.replace(qubits=[moved[qubit] for qubit in step.qubits]))
         self.angle_columns = [parameter.index for parameter in self.circuit.parameters]
 
         columns = range(shape.n_bits)[::-1]

@@ -180,6 +180,14 @@ def test_the_shifts_of_an_angle_run_on_the_same_qubits(monkeypatch, gate, x):
     assert len(places) >= 3
 
 
+def test_a_scheduled_circuit_takes_only_the_qubits_that_it_uses():
+    tape = signed(np.ones((20, 2)), 200)
+    device = qnn.IBMDevice(FEZ, seed=0, scheduling_method="alap")
+    plan = qnn.dry_run(qml.execute, [tape], device)
+    assert (plan.qubits, plan.side_by_side) == (2, 20)
+    np.testing.assert_allclose(qml.execute([tape], device)[0].mean(axis=(0, 1)), [1, 0], atol=0.05)
+
+
 def test_independent_tapes_of_one_shape_are_spread():
     angles = np.random.default_rng(0).uniform(size=(20, 2))
     tapes = [signed(row, 10) for row in angles]
