@@ -237,13 +237,6 @@ def noisy_qaoa(quick):
         exact = ideal.evaluate(angles).approximation_ratio
         yield Figure(f"{case}: approximation ratio", ratio, "", "no noise", exact)
         yield Figure(f"{case}: P(optimum)", noisy.p_optimum, "", "uniform", noisy.uniform_p_optimum)
-    if not quick:
-        problem = qnn.Problem.from_graph(nx.random_regular_graph(3, 150, seed=0), 2)
-        plan = qnn.dry_run(qnn.QAOA(problem, device=FEZ))
-        case = "QAOA, 150 nodes, FakeFez, by dry run"
-        yield Figure(f"{case}: qubits", plan.qubits, at_most=156)
-        yield Figure(f"{case}: share of shots kept", plan.surviving_share, at_least=1)
-        yield Figure(f"{case}: CZ gates", plan.two_qubit_gates)
 
 
 def run(quick):

@@ -2,7 +2,7 @@
 
 The noise is the model of Qiskit's fake backends: after each gate, depolarisation and then
 relaxation, which together have the gate's reported error; and a misreading of each measured bit.
-Aer spends about a millisecond on each row of angles, and a packed fit has a million rows. Here
+Aer sets up each row of angles as a circuit of its own, and a packed fit has a million rows. Here
 all the shots of a row in which no gate errs share one state vector.
 """
 
@@ -21,7 +21,7 @@ from qnn.simulator import memory
 
 # The kinds of step. A final measurement is no step, since all are drawn together at the end.
 _RZ, _GATE, _MEASURE, _RESET = range(4)
-_NONE = -1
+_STEP_FIELDS, _NONE = 6, -1
 _PAULIS = np.array([[[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
 # The most Kraus operators that a channel on two qubits needs.
 _OPERATORS = 16
@@ -188,8 +188,8 @@ def _steps(circuit: Transpiled) -> _Steps:
                 weights[position[parameter], index] = float(angle.gradient(parameter))
             angle = angle.bind(dict.fromkeys(angle.parameters, 0.0))
         offsets[index] = float(angle)
-    arrays = np.array(table, dtype=np.int64).reshape(-1, 6), np.array(final, dtype=np.int64)
-    return _Steps(arrays[0], arrays[1].reshape(-1, 2), weights, offsets, gates)
+    steps = np.array(table, dtype=np.int64).reshape(-1, _STEP_FIELDS)
+    return _Steps(steps, np.array(final, dtype=np.int64).reshape(-1, 2), weights, offsets, gates)
 
 
 @_kernel
@@ -207,11 +207,14 @@ def _sample(
 ) -> None:
     """Fill `bits`. Each shot waits an exponential time for an error, which may never come."""
     rates = -np.log1p(-bounds)
+    # A shot that waits at least this long meets no error.
     clean_from = 0.0
-    for step in table:
-        if step[0] != _RZ:
-            # After a measurement or a reset, no two shots need share a state.
-            clean_from += rates[step[3]] if step[0] == _GATE else np.inf
+    for kind, _, _, index, _, _ in table:
+        if kind == _GATE:
+            clean_from += rates[index]
+        elif kind != _RZ:
+            # A measurement or a reset sends each shot its own way.
+            clean_from = np.inf
     states = np.empty((2, 1 << n_qubits), dtype=np.complex128)
     pending = np.empty((n_qubits, 2, 2), dtype=np.complex128)
     clean, erring = np.empty(1 << n_qubits), np.empty(1 << n_qubits)
@@ -270,7 +273,8 @@ def _evolve(
         _set_identity(pending, qubit)
     for i in range(len(table)):
         kind, first, second, index = table[i, 0], table[i, 1], table[i, 2], table[i, 3]
-        if table[i, 4] != _NONE and record[table[i, 4]] != table[i, 5]:
+        tested, wanted = table[i, 4], table[i, 5]
+        if tested != _NONE and record[tested] != wanted:
             continue
         if kind == _RZ:
             pending[first, 1, 0] *= phases[index]
@@ -294,6 +298,7 @@ def _evolve(
             _apply(state, pending, operators[index, which], first, second)
         else:
             _settle(state, pending)
+            # The chance of a 1 is what is left of the state after projecting onto it.
             pending[first, 0, 0] = 0
             for k in range(len(state)):
                 spare[k] = state[k]

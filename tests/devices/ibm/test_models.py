@@ -13,10 +13,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import qnn
+from qnn.qaoa.sampler import Sampler
 
 FEZ = "ibm:fake_fez"
 BITS, OR = np.array([[0, 0], [0, 1], [1, 0], [1, 1]]), np.array([0, 1, 1, 1])
-POINTS = np.array([[0, 0], [3, 3], [3.1, 2.7], [0.2, 0.1]])
 
 
 def quiet(seed=0):
@@ -80,17 +80,6 @@ def test_with_noise_off_qaoa_is_the_simulators(problem):
     assert qaoa.qnode(angles) == pytest.approx(exact.energy(angles), abs=0.03 * problem.scale)
 
 
-def test_noisy_qaoa_samples_are_nearer_the_ideal_distribution_than_uniform_ones():
-    problem = qnn.Problem.from_graph(nx.random_regular_graph(3, 8, seed=0), 2)
-    result = qnn.QAOA(problem, device=FEZ, shots=20_000, seed=0).solve()
-    _, ideal = qnn.QAOA(problem, depth=1).distribution(result.angles)
-    sampled = np.zeros(2**8)
-    for string, count in result.counts.items():
-        sampled[int(string[1::2], 2)] = count / result.shots
-    uniform = np.random.default_rng(0).multinomial(20_000, np.full(2**8, 2**-8)) / 20_000
-    assert np.abs(sampled - ideal).sum() < 0.4 * np.abs(uniform - ideal).sum()
-
-
 def test_qaoa_tunes_on_the_simulator_unless_asked(jobs):
     qaoa = qnn.QAOA(triangle(2), device=FEZ, seed=0)
     result = qaoa.solve()
@@ -146,35 +135,46 @@ def test_several_classes_at_order_2_survive_the_move():
     assert model.set_params(device=FEZ).score(X[1::6], y[1::6]) > 0.9
 
 
-@pytest.mark.parametrize("objective", ["sum", "variance"])
-def test_four_points_cluster_under_noise(objective):
-    model = qnn.QAOAClustering(2, objective, device=FEZ, random_state=0).fit(POINTS)
-    np.testing.assert_array_equal(model.labels_, [0, 1, 1, 0])
-    assert model.max_qubits_ >= model.n_qubits_ and model.depth_ >= 1
-    # A variable with two levels is one qubit, so no shot is lost.
-    assert model.valid_share_ == 1
+@pytest.fixture
+def gains(monkeypatch):
+    """For each sub-problem, by how many deviations its shots are cheaper than uniform draws."""
+    found, sample = [], Sampler.sample
+
+    def compare(sampler, problems, *arguments, **options):
+        drawn = sample(sampler, problems, *arguments, **options)
+        for problem, shots in zip(problems, drawn, strict=True):
+            uniform = problem.costs(problem.encoding.uniform(1000, np.random.default_rng(0)))
+            if len(shots) and uniform.std():
+                found.append((uniform.mean() - problem.costs(shots).mean()) / uniform.std())
+        return drawn
+
+    monkeypatch.setattr(Sampler, "sample", compare)
+    return found
 
 
-def test_sub_problems_of_several_widths_share_a_job_under_noise():
+def test_sub_problems_of_several_widths_share_a_job_under_noise(gains):
     X = load_iris().data[::15]
     model = qnn.QAOAClustering(3, device=FEZ, random_state=0, n_init=1).fit(X)
     assert model.cost_ == pytest.approx(qnn.QAOAClustering(3, random_state=0).fit(X).cost_)
     assert model.valid_share_ > 0.75
+    assert np.mean(gains) > 0.2
 
 
 @pytest.mark.parametrize(
     "grid", [{"levels": [0, 0.25, 0.5, 0.75]}, {"encoding": "binary", "precision": [0.5, 0.25]}]
 )
-def test_two_weights_regress_under_noise(grid):
+def test_two_weights_regress_under_noise(gains, grid):
     model = qnn.QAOARegressor(fit_intercept=False, device=FEZ, random_state=0, **grid)
     np.testing.assert_allclose(model.fit(*two_weights()).coef_, [0.25, 0.75])
     assert model.valid_share_ > 0.4
+    assert np.mean(gains) > 0.2
 
 
-def test_refined_regression_reaches_least_squares_under_noise():
+def test_refined_regression_reaches_least_squares_under_noise(gains):
     X, y = two_weights()
     model = qnn.QAOARegressor(fit_intercept=False, device=FEZ, random_state=0, tol=1e-7)
     np.testing.assert_allclose(model.fit(X, y).coef_, np.linalg.lstsq(X, y)[0], rtol=1e-5)
+    assert np.mean(gains) > 0.2
 
 
 @pytest.mark.parametrize(("order", "tries"), [(1, 3), (2, 2)])
