@@ -35,8 +35,8 @@ _MOST_IDEAL_QUBITS = 20
 _COPIES, _INDEX_BYTES = 3, 16
 _CIRCUITS_A_RUN = 256
 _MOST_DENSITY_QUBITS = 12
-# About how much faster Aer applies noise to a density matrix than to as many amplitudes.
-_DENSITY_GAIN = 4
+# A density matrix may hold this many times the numbers of the state vectors that it replaces.
+_DENSITY_ALLOWANCE = 4
 # A dry run simulates circuits up to this width, and updates about so many amplitudes for each.
 _MOST_FORECAST_QUBITS, _FORECAST_WORK = 18, 2**25
 _FEWEST_TRAJECTORIES = 4
@@ -117,7 +117,7 @@ def _own_run(backend: Any, pub: Pub, noisy: bool) -> Callable[..., Any]:
 
 def _suits_density_matrix(circuit: Transpiled, shots: int) -> bool:
     # It costs 2ⁿ state vectors, and serves all shots unless something is measured midway.
-    runs_saved = _DENSITY_GAIN * (1 if circuit.measures_midway else shots)
+    runs_saved = _DENSITY_ALLOWANCE * (1 if circuit.measures_midway else shots)
     return len(circuit.qubits) <= min(math.log2(runs_saved), _MOST_DENSITY_QUBITS)
 
 
