@@ -41,7 +41,7 @@ def expand_evolutions(tape: QuantumScript) -> tuple[Sequence[QuantumScript], Any
 def with_trainable_marked(tape: QuantumScript) -> QuantumScript:
     """A new tape takes all its parameters for trainable. This one knows which are."""
     parameters = tape.get_parameters(trainable_only=False)
-    return tape.copy(trainable_params=qml.math.get_trainable_indices(parameters))
+    return tape.copy(trainable_params=sorted(qml.math.get_trainable_indices(parameters)))
 
 
 def as_rotations(operation: Any, most_joined: int = MOST_JOINED_WIRES) -> list[Any] | None:

@@ -46,6 +46,8 @@ def _repaired(method: Any) -> Any:
         if list(map(id, gates)) != list(map(id, tape.operations)):
             tape = with_trainable_marked(tape.copy(operations=gates))
         [tape], finish = method.expand_transform(tape, *arguments, **options)
+        if method is not qml.gradients.param_shift:
+            return [tape], finish
         linear, combine = replaced(tape, _from_moments)
         linear = tape if linear is tape else with_trainable_marked(linear)
         return [linear], lambda results: finish([combine(results)])

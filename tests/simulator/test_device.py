@@ -429,7 +429,7 @@ SKIPS = (
 def test_pennylanes_device_suite(shots, chosen, least, tmp_path):
     suite = Path(qml.__file__).parent / "devices" / "tests"
     command = [sys.executable, "-m", "pytest", str(suite), "--device=qnn.simulator", "-k", chosen]
-    options = [f"--shots={shots}", "-rs", "-p", "no:cacheprovider", "--benchmark-disable"]
+    options = [f"--shots={shots}", "-rsf", "-p", "no:cacheprovider", "--benchmark-disable"]
     ran = subprocess.run(
         [*command, *options, "-c", os.devnull], capture_output=True, text=True, cwd=tmp_path
     )

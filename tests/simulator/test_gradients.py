@@ -75,6 +75,16 @@ def test_any_variance_by_shifts_to_second_order(observable):
         assert_close(derive(lambda x: mine(x)[1])(x), derive(lambda x: theirs(x)[1])(x))
 
 
+def test_the_hadamard_method_still_refuses_a_variance():
+    qnode = ours(
+        lambda x: qml.RY(x, 1),
+        lambda: qml.var(qml.Z(0) + 2 * qml.Z(1)),
+        diff_method="direct-hadamard",
+    )
+    with pytest.raises(ValueError, match="variances"):
+        autograd.grad(qnode)(1.2)
+
+
 def test_a_variance_from_one_shot_is_zero():
     def gates(x):
         qml.RY(x, 0), qml.CNOT([0, 1]), qml.H(1)
