@@ -18,6 +18,7 @@ from .rus.classifier import RUSClassifier as RUSClassifier
 from .rus.closed_form import activation as activation
 from .rus.hopfield import Hopfield as Hopfield
 from .rus.network import Network as Network
+from .rus.regressor import RUSRegressor as RUSRegressor
 from .storage import Checkpoint as Checkpoint
 from .storage import load as load
 from .storage import save as save
