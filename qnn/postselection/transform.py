@@ -14,7 +14,6 @@ from qnn.postselection.host import Host
 from qnn.postselection.joint import Batch, joint_circuits
 from qnn.postselection.ordering import ending_with, is_step, undivided
 from qnn.postselection.readers import SuccessMP
-from qnn.postselection.readers import probabilities_of as probabilities_of
 
 
 @qml.transform
@@ -126,7 +125,8 @@ class PostselectedQNode(qml.QNode):
             self.diff_method = "best" if self.device.name == BUILTIN else "parameter-shift"
             self.execute_kwargs["device_vjp"] = False
         if defer_postselection not in self.compile_pipeline:
-            self.compile_pipeline.add_transform(defer_postselection, host=Host(self.device))
+            # Each call, and each slice of the pipeline, moves this step to the end.
+            self.compile_pipeline.append(defer_postselection)
 
     # Transforms and `qml.set_shots` work on copies.
     def __copy__(self) -> "PostselectedQNode":

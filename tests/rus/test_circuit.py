@@ -236,3 +236,16 @@ def test_a_batch_on_twelve_wires_keeps_its_rows_apart_or_is_refused():
     np.testing.assert_allclose(qml.jacobian(deferred, argnums=1)(rows, bias), derivatives)
     with pytest.raises(qml.exceptions.QuantumFunctionError, match="defer_postselection"):
         circuit(rows, bias, inputs=8)
+
+
+def test_a_networks_qnode_among_other_tools():
+    net = qnn.Network([1, 1], device="default.mixed")
+    params, row = pnp.array([0.95, 0.1]), [1.0]
+    cos4, sin4 = np.cos(1.05) ** 4, np.sin(1.05) ** 4
+    assert qnn.success_probability(net.qnode)(params, row) == pytest.approx(cos4 + sin4)
+    flips = {qml.noise.meas_eq(qml.probs): qml.noise.partial_wires(qml.BitFlip, 0.2)}
+    noisy = qml.add_noise(net.qnode, qml.NoiseModel({}, flips)).update(diff_method="best")
+    assert noisy(params, row)[1] == pytest.approx(0.2 + 0.6 * sin4 / (cos4 + sin4))
+    assert "┤↗₀├" in qml.draw(noisy)(params, row)
+    with pytest.raises(ValueError, match="Fourier spectrum"):
+        qml.fourier.qnode_spectrum(net.qnode, argnum=0)(params, row=row)
