@@ -46,8 +46,8 @@ def on_lightning(qaoa: qnn.QAOA) -> qml.QNode:
 
 def value_and_grad(function, angles: np.ndarray) -> tuple[float, np.ndarray]:
     gradient = qml.grad(function)
-    slopes = gradient(qml.numpy.array(angles))
-    return float(gradient.forward), np.asarray(slopes)
+    derivatives = gradient(qml.numpy.array(angles))
+    return float(gradient.forward), np.asarray(derivatives)
 
 
 def speed(quick: bool) -> Iterator[Race | Figure]:

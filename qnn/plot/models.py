@@ -11,6 +11,8 @@ from qnn import _checks
 from qnn.plot.style import COLOURS, GREY, axes
 
 _MOST_BARS = 50
+# A landscape's β reaches this many times the ramp's, which is where its features lie.
+_RAMPS_ACROSS = 8
 _LINES = ("solid", "dashed", "dashdot", "dotted")
 
 
@@ -54,8 +56,8 @@ def loss(history: Any, *, ax: Axes | None = None) -> Axes:
     """The loss as training went on.
 
     Args:
-        history: A fitted `RUSClassifier`, a QAOA result, a fitted QAOA estimator, a `Pipeline`
-            that ends in one, or a sequence of losses.
+        history: A fitted estimator, a `Pipeline` that ends in one, the result of `QAOA.solve` or
+            `QAOA.tune`, or a sequence of losses.
         ax: Where to draw; a new figure by default.
     """
     source = history[-1] if hasattr(history, "steps") else history
@@ -105,8 +107,8 @@ def circuit(qnode: Any, *args: Any, decimals: int | None = 2, ax: Axes | None = 
     return ax
 
 
-def _simulated(qaoa: Any, **changes: Any) -> Any:
-    return qnn.QAOA(**qaoa.get_params() | {"device": None, "shots": None} | changes)
+def _simulated(qaoa: Any, depth: int) -> Any:
+    return qaoa.replace(device=None, shots=None, depth=depth)
 
 
 def cost_distribution(qaoa: Any, angles: Any = None, *, ax: Axes | None = None) -> Axes:
@@ -149,14 +151,15 @@ def landscape(
     Args:
         qaoa: A `qnn.QAOA` of any depth, or a `qnn.Problem`.
         gammas: The γ values, in the cost's own units; 0 to 2 / `problem.scale` by default.
-        betas: The β values; −π/2 to π/2 by default.
+        betas: The β values; −π/2 to π/2 by default, or less where large groups mix faster.
         resolution: The number of values in each default range.
         ax: Where to draw; a new figure by default.
     """
     single = _simulated(qaoa if hasattr(qaoa, "problem") else qnn.QAOA(qaoa), depth=1)
     steps = np.linspace(0, 1, _checks.integer("resolution", resolution, 2))
     gammas = steps * 2 / single.problem.scale if gammas is None else np.ravel(gammas)
-    betas = (steps - 0.5) * np.pi if betas is None else np.ravel(betas)
+    reach = min(np.pi / 2, _RAMPS_ACROSS * abs(single.ramp()[0, 1]))
+    betas = (2 * steps - 1) * reach if betas is None else np.ravel(betas)
     energies = np.array([[single.energy(np.array([[g, b]])) for g in gammas] for b in betas])
     ax = axes(ax, "γ (radians per unit of cost)", "β (radians)")
     mesh = ax.pcolormesh(gammas, betas, energies, cmap="cividis", rasterized=True)

@@ -35,11 +35,14 @@ def ramp(depth: int, gamma: float = 1.0, beta: float = 0.8) -> np.ndarray:
 
 
 def default_ramp(problem: Problem, mixer: str, depth: int) -> np.ndarray:
-    """A ramp with β in inverse proportion to the width of the mixer's spectrum."""
+    """A ramp with β in inverse proportion to the width of the mixer's spectrum.
+
+    A term on more wires feels more flips, so its angles must be smaller too.
+    """
     width = max([2, *(len(group) for group, _ in problem.encoding.constraints)])
     if mixer == "ring":
         width = min(width, _RING_WIDTH)
-    return ramp(depth, 1.0, _BETA_TIMES_WIDTH / width)
+    return ramp(depth, 1.0, _BETA_TIMES_WIDTH / width) * 2 / problem.polynomial.typical_degree()
 
 
 def interpolate(angles: np.ndarray, depth: int) -> np.ndarray:

@@ -19,7 +19,7 @@ Terms = dict[tuple[int, ...], float]
 MAX_EXPANSION = 2**20
 # The most pairs of a term and a row that `values` holds at once.
 _CHUNK = 2**22
-# Below this share of the largest coefficient, a field is what rounding leaves of zero.
+# Below this share of its wire's coefficients, a field is what rounding leaves of zero.
 _ROUNDING = 1e-14
 
 
@@ -78,6 +78,14 @@ class Polynomial:
 
     def largest_coefficient(self) -> float:
         return max(float(abs(self.matrix).max()), *map(abs, self.higher.values()), 0.0)
+
+    def typical_degree(self) -> float:
+        """The mean number of Z in the higher terms, or 2 if there are none."""
+        if not self.higher:
+            return 2.0
+        degree = sum(map(len, self.higher)) / len(self.higher)
+        # Multiplied out, a product of bits has a Z on each wire in half of its terms.
+        return degree if self.spin else max(2.0, degree / 2)
 
     def values(self, bits: np.ndarray) -> np.ndarray:
         """The value of each row of `bits`, less the offset."""
@@ -147,7 +155,7 @@ class Polynomial:
         """The polynomial in products of Z: the constant, every wire's field, then the rest."""
         fields = -self.matrix.sum(axis=1) / 2
         # Left in, rounding errors would give like problems circuits of unlike shape.
-        fields[abs(fields) < _ROUNDING * abs(self.matrix).max()] = 0
+        fields[abs(fields) < _ROUNDING * abs(self.matrix).sum(axis=1)] = 0
         terms: Terms = {(): float(self.offset + (self.matrix.sum() + self.matrix.trace()) / 4)}
         terms |= {(wire,): field for wire, field in enumerate(fields.tolist())}
         terms |= {pair: w / 4 for pair, w in self.quadratic_terms().items() if len(pair) == 2}

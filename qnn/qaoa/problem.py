@@ -15,7 +15,6 @@ from qnn import _checks
 from qnn.qaoa import inputs
 from qnn.qaoa.circuit import hamiltonian
 from qnn.qaoa.encoding import Choices, Encoding, Groups, shared_encoding
-from qnn.qaoa.inputs import adjacency
 from qnn.qaoa.moments import moments
 from qnn.qaoa.polynomial import Polynomial, Terms
 
@@ -60,7 +59,10 @@ class Problem:
     ) -> None:
         if isinstance(matrix, tuple):
             entries, rows, columns, width = matrix
+            inputs.check_width(width, dense=False)
             matrix = sparse.csr_array((entries, (rows, columns)), shape=(width, width))
+        if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
+            raise ValueError(f"matrix must be square; got the shape {matrix.shape}.")
         vars(self).update(
             polynomial=Polynomial(matrix, offset, higher, spin),
             encoding=shared_encoding(matrix.shape[0], groups, choose),
@@ -183,7 +185,7 @@ class Problem:
                 graph colouring). "similarity" minimises minus Newman's modularity.
             weight: The edge attribute to read. Edges without it weigh 1.
         """
-        weights = adjacency(G, weight)
+        weights = inputs.adjacency(G, weight)
         n_clusters = _checks.integer("n_clusters", n_clusters)
         _checks.choice("edges", edges, ("distance", "similarity"))
         inputs.check_width(n_clusters, dense=True)

@@ -23,6 +23,7 @@ from qnn.qaoa.results import Evaluation, Result, Tuning, best_sample, compare
 from qnn.qaoa.sampler import shots_for
 from qnn.qaoa.tapes import n_wires
 from qnn.qaoa.tuning import DEFAULT_STEPS, DEFAULT_TOL, Start, Tuner
+from qnn.simulator.general.internals import tracing
 
 IDEAL_DEPTH, NOISY_DEPTH = 10, 1
 
@@ -86,7 +87,7 @@ class QAOA(Configurable):
                 "choose= to fix how many bits are set, or one_hot=; or leave mixer out."
             )
         self.angles_: np.ndarray | None = None
-        self._own_shots = None if shots is None else _checks.integer("shots", shots)
+        shots = None if shots is None else _checks.integer("shots", shots)
         self._depth = None if depth is None else _checks.integer("depth", depth)
         self._executor = executor_for(device, seed)
         penalised = constrained and (mixer == "x" or penalty is not None)
@@ -150,7 +151,7 @@ class QAOA(Configurable):
 
     def _differentiates_qnode(self, angles: Any, foreign: bool) -> bool:
         """Whether to leave derivatives to PennyLane: for higher ones, or a device's own method."""
-        nested = isbox(angles) and isbox(angles._value)
+        nested = isbox(angles) and tracing(angles).order > 1
         if self._executor.builtin and not nested and not foreign:
             return False
         whole_state = tasks.Counts(self._instance, angles, None)
@@ -306,7 +307,7 @@ class QAOA(Configurable):
 
     @property
     def _shots(self) -> int | None:
-        return self._executor.shots(self._own_shots)
+        return self._executor.shots(self._arguments["shots"])
 
     @cached_property
     def _units(self) -> np.ndarray:
@@ -317,7 +318,7 @@ class QAOA(Configurable):
 
     def _scaled(self, angles: Any, any_depth: bool = False) -> np.ndarray:
         if angles is None and self.angles_ is None:
-            raise ValueError("There are no angles yet: pass some, or call solve() first.")
+            raise ValueError("There are no angles yet: pass some, or call solve() or tune() first.")
         angles = np.asarray(self.angles_ if angles is None else angles, dtype=float)
         self._check_shape(angles.shape, any_depth)
         _checks.finite("angles", angles)

@@ -64,7 +64,8 @@ class Instance:
                 ways.append(closed_form.ClosedForm(self.problem, self.mixer))
             elif shortcut and (cones := LightCones.of(self.problem, self.mixer, depth)):
                 ways.append(cones)
-            last = self._last_loss = key, min(ways, key=lambda way: way.work)
+            fitting = [way for way in ways if memory.is_free(way.n_bytes(gradient=True))]
+            last = self._last_loss = key, min(fitting or ways, key=lambda way: way.work)
         return last[1]
 
 

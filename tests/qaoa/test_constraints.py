@@ -119,6 +119,15 @@ def test_labs_has_the_published_chance_of_its_optimum():
     assert (quality.optimum, quality.p_optimum) == (10, pytest.approx(0.0246182859, abs=1e-9))
 
 
+def test_a_quartic_cost_tunes_from_a_ramp_of_its_own_size():
+    problem = labs(14)
+    mean, deviation = problem.moments
+    assert qnn.QAOA(problem, 2).tune(objective="mean").history[-1] < mean - 0.75 * deviation
+    qaoa = qnn.QAOA(problem, seed=0)
+    assert qaoa.solve().cost == 19
+    assert qaoa.evaluate().p_optimum > 0.2 > 40 * qaoa.evaluate().uniform_p_optimum
+
+
 @pytest.mark.parametrize(
     "H",
     [
