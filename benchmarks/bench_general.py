@@ -121,12 +121,12 @@ class Case(NamedTuple):
         )
 
     def peers(self):
-        """Those that can run it. Past 18 wires `default.qubit` takes many times longer."""
+        """Those that can run it. From 14 wires `default.qubit` takes several times longer."""
         several = self.measurement == "each ⟨Z⟩" and self.work == "gradient"
         found = [] if self.work == "Hessian" else [(LIGHTNING, {})]
         if several and "jax" not in self.framework:
             found.append((LIGHTNING, {"device_vjp": True}))
-        return found if self.wires > 18 else [*found, (DEFAULT, {})]
+        return found if self.wires >= 14 else [*found, (DEFAULT, {})]
 
 
 CASES = [

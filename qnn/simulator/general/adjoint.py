@@ -16,6 +16,10 @@ from qnn.simulator.measurements import as_result
 
 # Up to this many wires, a diagonal observable is quicker as a dense matrix than as a sparse one.
 _DENSE_WIRES = 4
+_ONE_FREQUENCY = {
+    *(qml.RX, qml.RY, qml.RZ, qml.Rot, qml.PhaseShift, qml.ControlledPhaseShift),
+    *(qml.IsingXX, qml.IsingYY, qml.IsingZZ, qml.MultiRZ),
+}
 # The state of the latest value, for its pullback. Only one is kept, since a loss may sum over many
 # circuits before it pulls any back.
 _latest: "WeakKeyDictionary[_Pullback, State]" = WeakKeyDictionary()
@@ -147,7 +151,7 @@ class Adjoint(_frameworks.Function):
         for index in range(len(tape.trainable_params)):
             operation, position, parameter = tape.get_operation(index)
             column = np.zeros(self._size)
-            for weight, shift in _shift_rule(operation, parameter):
+            for weight, shift in _shift_rule(operation):
                 data = list(operation.data)
                 data[parameter] += shift
                 operations[position] = qml.ops.functions.bind_new_parameters(operation, data)
@@ -193,16 +197,11 @@ class _Pullback:
         return gradient
 
 
-def _shift_rule(operation: Any, parameter: int) -> np.ndarray:
+def _shift_rule(operation: Any) -> np.ndarray:
     """The weights and shifts that give a native gate's derivative."""
-    if isinstance(operation, qml.ops.Adjoint):
-        return _shift_rule(operation.base, parameter)
-    if isinstance(operation, qml.GlobalPhase):
-        return np.empty((0, 2))
-    if isinstance(operation, qml.ops.Controlled):
-        # Every native generator has eigenvalues among 0, ±½ and 1.
-        return qml.gradients.generate_shift_rule((0.5, 1.0))
-    return qml.gradients.generate_shift_rule(tuple(operation.parameter_frequencies[parameter]))
+    kind = type(operation.base if isinstance(operation, qml.ops.Adjoint) else operation)
+    # Every native generator has its eigenvalues half a unit or one unit apart.
+    return qml.gradients.generate_shift_rule((1.0,) if kind in _ONE_FREQUENCY else (0.5, 1.0))
 
 
 def _scaled(observable: Any, weight: float) -> Any:

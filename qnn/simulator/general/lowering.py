@@ -24,7 +24,7 @@ _NATIVE = {
 }
 # These are native only with no further control and no inverse.
 _NATIVE_AS_THEY_STAND = {
-    *(qml.Rot, qml.CNOT, qml.CY, qml.CZ, qml.CSWAP, qml.Toffoli),
+    *(qml.Rot, qml.CNOT, qml.CY, qml.CZ, qml.CSWAP),
     *(qml.CRX, qml.CRY, qml.CRZ, qml.ControlledPhaseShift),
 }
 _NAMED_ROTATIONS = {"X": qml.RX, "Y": qml.RY, "Z": qml.RZ, "XX": qml.IsingXX, "YY": qml.IsingYY}
@@ -105,7 +105,7 @@ def lower(gate: Gate, differentiated: bool, depth: int = 0) -> Sequence[Gate]:
     if kind is qml.PauliRot:
         if named := _named_rotation(operation):
             return lower(Gate(named, controls, inverse), differentiated, depth + 1)
-        if not (differentiated or controls):
+        if not (differentiated or controls or inverse):
             return [gate]
     if kind is qml.ApproxTimeEvolution:
         operation = mended_layer(operation, controlled=bool(controls))
@@ -135,10 +135,15 @@ def _global_phase(gate: Gate) -> Sequence[Gate]:
     return [shift] if bit else [Gate(qml.X(wire)), shift, Gate(qml.X(wire))]
 
 
+def pauli_word(rotation: Any) -> dict[Hashable, str]:
+    """The letter of each wire that a `PauliRot` acts on."""
+    pairs = zip(rotation.wires, rotation.hyperparameters["pauli_word"], strict=True)
+    return {wire: letter for wire, letter in pairs if letter != "I"}
+
+
 def _named_rotation(rotation: Any) -> Any:
     """The gate of one sweep that equals a `PauliRot`, if there is one."""
-    pairs = zip(rotation.wires, rotation.hyperparameters["pauli_word"], strict=True)
-    word = {wire: letter for wire, letter in pairs if letter != "I"}
+    word = pauli_word(rotation)
     letters, angle = "".join(word.values()), rotation.data[0]
     if not letters:
         return qml.GlobalPhase(angle / 2)

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cache
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from pennylane.tape import QuantumScript
 
 from qnn import _frameworks
 from qnn._arrays import is_traced, to_numpy
-from qnn.simulator.general.lowering import Gate, Unsupported, lowered
+from qnn.simulator.general.lowering import Gate, Unsupported, lowered, pauli_word
 
 _MATRIX_AXES = {qml.StatePrep: 1, qml.QubitUnitary: 2}
 
@@ -144,8 +145,19 @@ class State:
 
     def __init__(self, n_wires: int, operations: Sequence[Any]) -> None:
         self._vector = _lightning().LightningStateVector(n_wires)
-        self._vector.apply_operations(operations)
+        for are_rotations, run in groupby(operations, key=lambda each: type(each) is qml.PauliRot):
+            if are_rotations:
+                for rotation in run:
+                    self._rotate(rotation)
+            else:
+                self._vector.apply_operations(list(run))
         self.operations = operations
+
+    def _rotate(self, rotation: Any) -> None:
+        # Lightning's own call reads a private name that not every PennyLane has.
+        word = pauli_word(rotation)
+        letters = "".join(word.values())
+        self._vector.state_vector.applyPauliRot(list(word), False, list(rotation.data), letters)
 
     def measure(self, process: Any) -> Any:
         """The exact result of a measurement, whose observable is lowered."""
