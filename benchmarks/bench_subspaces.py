@@ -1,7 +1,7 @@
 """Mixers that keep a constraint, in stock PennyLane scripts and through the engine."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
 
@@ -16,7 +16,7 @@ from benchmarks.bench_simulator import (
     in_groups,
     large_gradient,
 )
-from benchmarks.harness import Figure, Race, race
+from benchmarks.harness import Figure, Race, race, timed
 from qnn.simulator import engine, memory
 
 MIXERS = {"ring": nx.cycle_graph, "complete": nx.complete_graph}
@@ -49,7 +49,7 @@ def constrained(problem: str, n: int) -> Script:
     return Script(f"constrained {problem}, {n} nodes, depth 3", prepare, cost, mixer, 3, states)
 
 
-def against_ffsim(n: int, k: int) -> Race:
+def against_ffsim(n: int, k: int) -> Iterator[Race]:
     """A dense cost and a chain, where ffsim's hopping fermions are the XY mixer's qubits."""
     import ffsim
 
@@ -60,23 +60,30 @@ def against_ffsim(n: int, k: int) -> Race:
     # ffsim has ½ Σ Z[i, j]·nᵢ·nⱼ for each spin, and here all have one spin.
     coulomb = matrix + matrix.T
     ones = np.ones(ansatz.count, dtype=complex)
-    costs = ffsim.contract.contract_diag_coulomb(ones, coulomb, n, electrons).real
+    costs = ffsim.contract.contract_diag_coulomb(ones, coulomb, n, electrons).real.copy()
 
-    def on_ffsim() -> float:
+    def gate_by_gate(state: np.ndarray, beta: float) -> np.ndarray:
+        for pair in chain:
+            state = ffsim.apply_tunneling_interaction(state, -beta, pair, n, electrons, copy=False)
+        return state
+
+    def layer_at_once(state: np.ndarray, beta: float) -> np.ndarray:
+        """A chain of hops is one rotation of the orbitals, which no other graph's mixer is."""
+        layer = np.eye(n, dtype=complex)
+        for a, b in chain:
+            layer[[a, b]] = np.cos(beta) * layer[[a, b]] - 1j * np.sin(beta) * layer[[b, a]]
+        return ffsim.apply_orbital_rotation(state, layer, n, electrons, copy=False)
+
+    def on_ffsim(mix: Callable[[np.ndarray, float], np.ndarray]) -> float:
         state = ones / ansatz.count**0.5
         for gamma, beta in angles:
-            state *= np.exp(-1j * gamma * costs)
-            # A whole layer of hops is one rotation of the orbitals, as ffsim is meant to be used.
-            layer = np.eye(n, dtype=complex)
-            for a, b in chain:
-                layer[[a, b]] = np.cos(beta) * layer[[a, b]] - 1j * np.sin(beta) * layer[[b, a]]
-            state = ffsim.apply_orbital_rotation(state, layer, n, electrons, copy=False)
-        return float(np.abs(state) ** 2 @ costs)
+            state = mix(state * np.exp(-1j * gamma * costs), beta)
+        return float(np.einsum("i,i", np.abs(state) ** 2, costs))
 
     case = f"{n} wires at weight {k}, chain mixer, depth 3: energy through the engine"
-    return race(
-        case, lambda: ansatz.run(table, angles).expectation(table), "ffsim", on_ffsim, goal=50
-    )
+    ours = timed(lambda: ansatz.run(table, angles).expectation(table), 0.5)
+    for peer, mix in (("gate by gate", gate_by_gate), ("a layer at once", layer_at_once)):
+        yield race(case, ours, f"ffsim, {peer}", partial(on_ffsim, mix), goal=50, budget=0.5)
 
 
 def run(quick: bool) -> Iterator[Race | Figure]:
@@ -91,7 +98,7 @@ def run(quick: bool) -> Iterator[Race | Figure]:
         yield against_lightning(constrained(problem, 20), "gradient", 200)
     for script in (portfolio(19, 7, "ring"), portfolio(9, 4, "complete", groups=2)):
         yield against_lightning(script, "gradient", 50)
-    yield against_ffsim(20, 10)
+    yield from against_ffsim(20, 10)
     for script in (from_a_basis_state(60, 5), from_a_basis_state(28, 14)):
         if memory.fits([script.states], MOST_BYTES):
             yield from large_gradient(script, MOST_BYTES)

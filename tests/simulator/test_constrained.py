@@ -303,22 +303,42 @@ def test_under_jax_jit_and_in_a_batch():
     assert_close(ours(batch), np.array([theirs(batch[..., row]) for row in range(3)]))
 
 
-@pytest.mark.parametrize("start", ["gates", "sparse vector"])
-def test_sixty_wires(start):
-    pairs = [2**a + 2**b for a, b in combinations(range(60), 2)]
-    vector = csr_array(([1770**-0.5] * 1770, ([0] * 1770, pairs)), shape=(1, 2**60))
+@pytest.mark.parametrize(("n", "start"), [(70, "gates"), (60, "sparse vector")])
+def test_more_wires_than_a_vector_could_hold(n, start):
+    count = math.comb(n, 2)
+
+    def vector():
+        pairs = [2**a + 2**b for a, b in combinations(range(n), 2)]
+        return csr_array(([count**-0.5] * count, ([0] * count, pairs)), shape=(1, 2**n))
 
     @qml.qnode(qml.device("qnn.simulator"))
     def circuit(beta):
-        dicke_gates(range(60), 2) if start == "gates" else qml.StatePrep(vector, range(60))
+        dicke_gates(range(n), 2) if start == "gates" else qml.StatePrep(vector(), range(n))
         qml.RZ(np.pi / 2, 0)
-        qml.IsingXY(2 * beta, [0, 59])
-        qml.qaoa.mixer_layer(beta, qml.qaoa.xy_mixer(nx.path_graph(range(1, 60))))
+        qml.IsingXY(2 * beta, [0, n - 1])
+        qml.qaoa.mixer_layer(beta, qml.qaoa.xy_mixer(nx.path_graph(range(1, n))))
         return qml.probs(0)
 
-    # Wire 0 shares a one with wire 59 in 58 pairs of states, and they hold both in one state.
-    assert circuit(0.3)[1] == pytest.approx((58 * (1 + np.sin(0.6)) + 1) / 1770, abs=1e-12)
-    assert circuit.device.last_route.sizes == (1770,)
+    # The first wire shares a one with the last in n − 2 pairs of states, and in one both are set.
+    assert circuit(0.3)[1] == pytest.approx(((n - 2) * (1 + np.sin(0.6)) + 1) / count, abs=1e-12)
+    assert circuit.device.last_route.sizes == (count,)
+
+
+def test_a_basis_start_on_many_wires():
+    @qml.qnode(qml.device("qnn.simulator"))
+    def circuit(beta):
+        qml.X(0)
+        qml.qaoa.mixer_layer(beta, qml.qaoa.xy_mixer(nx.path_graph(100)))
+        return qml.probs(99)
+
+    assert circuit(1.5)[1] == pytest.approx(np.sin(1.5) ** 198, abs=1e-12)
+
+
+def test_too_many_independent_sets_are_refused_unlisted():
+    cost, mixer = qml.qaoa.max_independent_set(nx.cycle_graph(60), constrained=True)
+    # A ring of 60 has 3.46e12 independent sets, and the message gives half of its estimate.
+    with pytest.raises(TooLargeError, match=r"[12]\.\d\de\+12 amplitudes"):
+        qnodes(layers(lambda: None, cost, mixer), energy)[0](ANGLES)
 
 
 @pytest.mark.parametrize(

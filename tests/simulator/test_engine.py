@@ -238,6 +238,9 @@ from qnn.simulator import engine
 from qnn.simulator.kernels import passes
 table = np.sin(np.arange(2 * 2 * 3 * 7 * 5.0))
 print(*engine.Ansatz((2, 2, 3, 7, 5)).run(table, np.ones((2, 2))).gradient(table).ravel())
+sizes = [engine.FixedWeight(14, 6)]
+table = engine.term_table(sizes, {(0, 5, 13): 1.0, (2, 12): 0.5}, spin=True)
+print(*engine.Ansatz(sizes).run(table, np.ones((1, 2))).gradient(table).ravel())
 print(len(passes.run.stats.cache_misses), "pennylane" in sys.modules)
 """
 
@@ -247,4 +250,4 @@ def test_a_new_process_finds_the_kernels_and_a_plain_processor_agrees(tmp_path):
     *here, misses, pennylane = run_script(SCRIPT).split()
     assert (misses, pennylane) == ("0", "False")
     plain = run_script(SCRIPT, NUMBA_CPU_NAME="generic", NUMBA_CACHE_DIR=str(tmp_path)).split()
-    np.testing.assert_allclose(np.array(plain[:4], float), np.array(here, float), atol=1e-13)
+    np.testing.assert_allclose(np.array(plain[:-2], float), np.array(here, float), atol=1e-13)

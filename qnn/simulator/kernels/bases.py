@@ -55,7 +55,7 @@ class Listed:
 
     def __init__(self, wires: int, states: Sequence[int] | np.ndarray) -> None:
         self.wires, self.count = wires, len(states)
-        if isinstance(states, np.ndarray):
+        if isinstance(states, np.ndarray) and states.dtype != object:
             self._bytes = states.astype(">u8").view(np.uint8).reshape(self.count, -1)
         else:
             joined = b"".join(state.to_bytes(wires // 8 + 1, "big") for state in states)

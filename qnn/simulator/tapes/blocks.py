@@ -20,13 +20,13 @@ from qnn.simulator.tapes.gates import (
     Action,
     Gate,
     PairRotation,
-    Preparation,
+    SparseState,
     Unfit,
     gathered,
     mask,
 )
 
-Basis = tuple[int, ...]
+States = tuple[int, ...]
 # A gate's action, its wires within the block, and whether its derivative is wanted.
 PlacedGate = tuple[Action, tuple[int, ...], bool]
 # The same with its angle.
@@ -37,7 +37,7 @@ _listed = lru_cache(maxsize=256)(Listed)
 
 
 @dataclass(frozen=True, eq=False)
-class Shape:
+class BlockGates:
     """A block's gates in each layer, without their angles. If `full`, it keeps all its states."""
 
     width: int
@@ -45,12 +45,12 @@ class Shape:
     full: bool
 
 
-_shape = lru_cache(maxsize=256)(Shape)
+_block_gates = lru_cache(maxsize=256)(BlockGates)
 
 
-def shape_of(
+def block_gates(
     layers: Sequence[Sequence[Gate]], wires: tuple[int, ...], wanted: Collection[int], full: bool
-) -> Shape:
+) -> BlockGates:
     """Blocks with the same gates get the same object, and so are solved once."""
     # The first wire is the highest bit, so that levels sort as PennyLane's outcomes do.
     place = {wire: position for position, wire in enumerate(reversed(wires))}
@@ -58,7 +58,7 @@ def shape_of(
         tuple((g.action, tuple(place[wire] for wire in g.wires), g.slot in wanted) for g in gates)
         for gates in layers
     )
-    return _shape(len(wires), placed, full)
+    return _block_gates(len(wires), placed, full)
 
 
 class Solved(NamedTuple):
@@ -74,7 +74,7 @@ class Solved(NamedTuple):
         layers: The layer of each of those angles.
     """
 
-    states: Basis
+    states: States
     basis: Listed
     uniform: bool
     matrices: np.ndarray
@@ -90,12 +90,12 @@ def _check(states: int, most: int) -> None:
 
 @lru_cache(maxsize=512)
 def _restricted(
-    action: Action, wires: tuple[int, ...], basis: Basis, inverse: bool
-) -> tuple[Basis, np.ndarray, np.ndarray]:
+    action: Action, wires: tuple[int, ...], basis: States, inverse: bool
+) -> tuple[States, np.ndarray, np.ndarray]:
     """The states that a gate may reach from `basis`, its parts from these to those, and rates."""
     if isinstance(action, PairRotation):
         raise Unfit(f"a rotation on over {MOST_WIRES} wires is not part of a constrained mixer")
-    if isinstance(action, Preparation):
+    if isinstance(action, SparseState):
         _check(len(action.states), MOST_LEVELS)
         parts, rates, images = action.amplitudes[None, :, None], np.zeros(1), action.states.tolist()
     else:
@@ -116,8 +116,8 @@ def _restricted(
 
 @lru_cache(maxsize=512)
 def _apply(
-    turns: tuple[Turn, ...], basis: Basis, inverse: bool
-) -> tuple[Basis, np.ndarray, np.ndarray]:
+    turns: tuple[Turn, ...], basis: States, inverse: bool
+) -> tuple[States, np.ndarray, np.ndarray]:
     """The states reached, and U or U† from `basis` to them. With U†, the generators too."""
     columns, generators = np.eye(len(basis), dtype=complex), []
     for action, wires, wanted, angle in reversed(turns) if inverse else turns:
@@ -135,7 +135,7 @@ def _apply(
     return basis, columns, np.array(generators[::-1], complex).reshape(-1, columns.shape[1] ** 2)
 
 
-def _embedded(states: Basis, columns: np.ndarray, basis: Basis) -> np.ndarray:
+def _embedded(states: States, columns: np.ndarray, basis: States) -> np.ndarray:
     if states == basis:
         return columns
     full = np.zeros((len(basis), columns.shape[1]), dtype=complex)
@@ -161,13 +161,13 @@ def _is_x_rotation(matrix: np.ndarray, generators: np.ndarray) -> bool:
 
 
 @lru_cache(maxsize=128)
-def solve(shape: Shape, angles: tuple[float, ...]) -> Solved:
+def solve(block: BlockGates, angles: tuple[float, ...]) -> Solved:
     """The block whose first layer prepares its state from zeros, and whose others mix it."""
     each = iter(angles)
-    layers = [tuple([(*gate, next(each)) for gate in gates]) for gates in shape.layers]
+    layers = [tuple([(*gate, next(each)) for gate in gates]) for gates in block.layers]
     start, state, _ = _apply(layers[0], (0,), False)
-    basis: Basis = ()
-    reached = set(range(2**shape.width) if shape.full else start)
+    basis: States = ()
+    reached = set(range(2**block.width) if block.full else start)
     while len(reached) > len(basis):
         _check(len(reached), MOST_LEVELS)
         basis = tuple(sorted(reached))
@@ -188,5 +188,5 @@ def solve(shape: Shape, angles: tuple[float, ...]) -> Solved:
     uniform = first == len(layers[0]) and np.abs(state - len(state) ** -0.5).max() < NEGLIGIBLE
     x_only = [_is_x_rotation(*layer) for layer in zip(matrices, generators, strict=True)]
     owners = np.repeat(np.arange(len(layers)), [len(wanted) for wanted in generators])
-    listed, stacked = _listed(shape.width, basis), np.concatenate(generators)
+    listed, stacked = _listed(block.width, basis), np.concatenate(generators)
     return Solved(basis, listed, bool(uniform), np.array(matrices), x_only, stacked, owners)

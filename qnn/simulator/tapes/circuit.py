@@ -6,6 +6,7 @@ Training runs one structure many times, so everything here is worked out once an
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -19,8 +20,9 @@ from qnn.simulator.tapes.gates import (
     Gate,
     PairRotation,
     Phases,
-    Template,
+    Reading,
     Unfit,
+    Unitary,
 )
 from qnn.simulator.tapes.layers import find_blocks, find_layers, without_parity_networks
 from qnn.simulator.tapes.subspace import Subspace
@@ -28,6 +30,16 @@ from qnn.simulator.tapes.subspace import Subspace
 # One block of up to this many wires is a general circuit, unless its mixer keeps a constraint.
 PLAINLY_GENERAL = 16
 ALL_JOINED = "gates that are not diagonal join all the wires"
+
+
+def _starts_spread(elements: Sequence[Element], n_wires: int) -> bool:
+    """Whether every wire is first put in both its states, which leaves no constraint to keep."""
+    spread = set()
+    for element in takewhile(lambda element: len(element.wires) <= 1, elements):
+        action = element.action if isinstance(element, Gate) else None
+        if isinstance(action, Unitary) and (len(action.rates) > 1 or action.parts.all()):
+            spread.add(element.wires)
+    return len(spread) == n_wires
 
 
 class Blocks:
@@ -43,7 +55,7 @@ class Blocks:
 
     def __init__(
         self,
-        operations: tuple[tuple[Template, int], ...],
+        operations: tuple[tuple[Reading, int], ...],
         n_wires: int,
         wanted: frozenset[int],
         observables: tuple[Phases, ...],
@@ -66,7 +78,8 @@ class Blocks:
                     self._general = f"X or Y is measured in a block of over {MOST_WIRES} wires"
             elif len(block) > MOST_WIRES or len(self.wires) == 1:
                 with suppress(Unfit):
-                    self._constrained[index] = ConstrainedBlock(block, elements, wanted)
+                    if not (self._general and _starts_spread(elements, n_wires)):
+                        self._constrained[index] = ConstrainedBlock(block, elements, wanted)
         self._circuits: dict[tuple[int, ...], Circuit] = {}
 
     def circuit(self, values: np.ndarray) -> "Circuit":
@@ -102,11 +115,11 @@ class DenseBlock(NamedTuple):
     """A block whose layers are matrices.
 
     Attributes:
-        shape: Its gates without their angles.
+        structure: Its gates without their angles.
         gates: Where its gates are in `Circuit.gate_slots` and `Circuit.gate_factors`.
     """
 
-    shape: blocks.Shape
+    structure: blocks.BlockGates
     gates: slice
 
 
@@ -139,10 +152,10 @@ class Circuit:
                 runs = [[r for marker in gates for r in block.layers[marker.slot]] for gates in own]
                 self.parts.append(SparseBlock(block, list(map(Mixing.of, runs))))
             else:
-                shape = blocks.shape_of(own, wires, self.wanted, cut.full[index])
+                structure = blocks.block_gates(own, wires, self.wanted, cut.full[index])
                 start = len(dense_gates)
                 dense_gates += [gate for gates in own for gate in gates]
-                self.parts.append(DenseBlock(shape, slice(start, len(dense_gates))))
+                self.parts.append(DenseBlock(structure, slice(start, len(dense_gates))))
         self.gate_slots = np.array([gate.slot for gate in dense_gates], dtype=np.intp)
         self.gate_factors = np.array([gate.factor for gate in dense_gates], dtype=float)
         self.wanted_gates = np.flatnonzero([gate.slot in self.wanted for gate in dense_gates])
@@ -175,7 +188,7 @@ class Circuit:
         """Each block's levels at these angles, with its matrices if it is dense."""
         angles = (self.gate_factors * values[self.gate_slots]).tolist()
         return [
-            blocks.solve(part.shape, tuple(angles[part.gates]))
+            blocks.solve(part.structure, tuple(angles[part.gates]))
             if isinstance(part, DenseBlock)
             else part.block.subspace(values.tolist())
             for part in self.parts

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qnn.simulator.kernels import paulis
 from qnn.simulator.tapes import subspace
 from qnn.simulator.tapes.frames import without_frames
 from qnn.simulator.tapes.gates import (
@@ -75,8 +74,6 @@ class ConstrainedBlock:
     def __init__(
         self, wires: tuple[int, ...], elements: Sequence[Element], wanted: Collection[int]
     ) -> None:
-        if len(wires) > paulis.MOST_WIRES:
-            raise Unfit(f"gates that are not diagonal join over {paulis.MOST_WIRES} wires")
         self.width = len(wires)
         self._place = {wire: place for place, wire in enumerate(reversed(wires))}
         own = {i: e for i, e in enumerate(elements) if not self._place.keys().isdisjoint(e.wires)}

@@ -1,5 +1,6 @@
 """One tape on the fast path: recognised, then run as a function of its traced angles."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import reduce
 from itertools import accumulate
@@ -14,13 +15,15 @@ from qnn.simulator.memory import ADJOINT_BYTES, ENERGY_BYTES
 from qnn.simulator.tapes import readout, sampling
 from qnn.simulator.tapes.circuit import blocks_of
 from qnn.simulator.tapes.gates import Unfit
-from qnn.simulator.tapes.reader import Reader
+from qnn.simulator.tapes.reader import OperationReader
 from qnn.simulator.tapes.run import Run
 from qnn.simulator.tapes.screening import screen
 from qnn.simulator.tapes.sentences import commute
 
 # Below this many wires, NumPy runs a whole batch sooner than a loop over its rows.
 _BATCHED_FROM = 10
+# Keeps the stand-ins for angles that are not known yet from being 0 or whole numbers.
+_OFF_SQUARES = 0.1
 
 
 class FastTape(_frameworks.Function):
@@ -37,7 +40,7 @@ class FastTape(_frameworks.Function):
     ) -> None:
         self._shots, self._run_general = tape.shots, run_general
         screen(tape.operations, len(labels))
-        self._reader = reader = Reader(labels)
+        self._reader = reader = OperationReader(labels)
         with qml.QueuingManager.stop_recording():
             measurements, rotations = tape.measurements, []
             if tape.shots:
@@ -53,7 +56,7 @@ class FastTape(_frameworks.Function):
             raise Unfit("nothing is measured")
 
         # Unrelated stand-ins reach every basis state that the true angles can.
-        known = [_arrays.peek(v, (i + 0.1) ** 0.5) for i, v in enumerate(reader.values)]
+        known = [_arrays.peek(v, math.sqrt(i + _OFF_SQUARES)) for i, v in enumerate(reader.values)]
         shapes = {getattr(value, "shape", ()) for value in known} - {()}
         self._batch: tuple[int, ...] = shapes.pop() if shapes else ()
         if shapes or len(self._batch) > 1 or self._batch == (0,):
@@ -69,7 +72,7 @@ class FastTape(_frameworks.Function):
         observables = tuple(r.observable for r in self._readouts if r.observable)
         flipped = reduce(or_, (r.pauli_sum.flipped for r in self._readouts if r.pauli_sum), 0)
         wanted = frozenset(self._traced)
-        blocks = blocks_of(tuple(reader.templates), len(labels), wanted, observables, flipped)
+        blocks = blocks_of(tuple(reader.readings), len(labels), wanted, observables, flipped)
         self._circuit = blocks.circuit(self._values[:, 0])
         for column in self._values.T:
             self.sizes = tuple([v.basis.count for v in self._circuit.variables(column)])
@@ -113,7 +116,7 @@ class FastTape(_frameworks.Function):
         with qml.QueuingManager.stop_recording():
             operations = [
                 _with_angle(operation, given[slot]) if slot in given else operation
-                for operation, (_, slot) in zip(reader.operations, reader.templates, strict=True)
+                for operation, (_, slot) in zip(reader.operations, reader.readings, strict=True)
             ]
             processes = [
                 r.process if r.scalar else qml.probs([reader.labels[wire] for wire in r.wires])

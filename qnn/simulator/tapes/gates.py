@@ -56,7 +56,7 @@ class Unitary:
 
 
 @dataclass(frozen=True, eq=False)
-class Preparation:
+class SparseState:
     """The state Σ amplitudes[i]·|states[i]⟩, made from zeros. The states are in ascending order."""
 
     states: np.ndarray
@@ -64,7 +64,7 @@ class Preparation:
 
 
 # A gate that is too wide for a matrix is a bare `PairRotation`.
-Action = Unitary | Preparation | PairRotation
+Action = Unitary | SparseState | PairRotation
 
 
 class Gate(NamedTuple):
@@ -89,14 +89,14 @@ Element = Gate | Phases
 
 
 @dataclass(frozen=True, eq=False)
-class Template:
+class Reading:
     """What one operation reads as, but for its slot. Comparing two takes no time."""
 
     elements: tuple[Element, ...]
 
 
 # Equal elements give the same object, so a circuit that was seen before is known at once.
-template = lru_cache(maxsize=2**13)(Template)
+reading = lru_cache(maxsize=2**13)(Reading)
 
 
 def pairs_of(element: Element) -> PairRotation | None:

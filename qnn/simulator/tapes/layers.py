@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from qnn.simulator.tapes.gates import CNOT, MOST_WIRES, Element, Gate, Phases, Preparation, as_gate
+from qnn.simulator.tapes.gates import CNOT, MOST_WIRES, Element, Gate, Phases, SparseState, as_gate
 
 
 def _parity_network(elements: Sequence[Element], start: int) -> tuple[list[Element], int] | None:
@@ -91,7 +91,7 @@ def find_layers(
         stage = max([stages[wire] for wire in element.wires], default=0)
         if isinstance(element, Phases):
             stage += 1 - stage % 2
-        elif block in coupled or isinstance(element.action, Preparation):
+        elif block in coupled or isinstance(element.action, SparseState):
             stage += stage % 2
         else:
             # A block that nothing couples keeps pace with the rest, so its start stays plain.

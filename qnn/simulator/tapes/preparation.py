@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from qnn._compiled import compiled
+from qnn.simulator.kernels import paulis
 from qnn.simulator.memory import require_memory
 from qnn.simulator.tapes.gates import (
     MOST_LEVELS,
     NEGLIGIBLE,
     Action,
     PairRotation,
-    Preparation,
+    SparseState,
     Unfit,
     mask,
 )
@@ -27,23 +28,23 @@ _NORM_TOLERANCE = 1e-6
 _ALWAYS_FOLLOWED = 2**10
 # What following a gate takes for each amplitude, at its peak.
 _WORKING_BYTES = 120
-_RECENT: deque[Preparation] = deque(maxlen=4)
+_RECENT: deque[SparseState] = deque(maxlen=4)
 
 
-def _known(states: np.ndarray, amplitudes: np.ndarray) -> Preparation:
+def _known(states: np.ndarray, amplitudes: np.ndarray) -> SparseState:
     """The same object for the same state, so that what was worked out from it is found again."""
     if len(states) <= MOST_LEVELS:
         return _small(tuple(states.tolist()), tuple(amplitudes.tolist()))
     for old in tuple(_RECENT):
         if np.array_equal(old.states, states) and np.array_equal(old.amplitudes, amplitudes):
             return old
-    _RECENT.append(new := Preparation(states, amplitudes))
+    _RECENT.append(new := SparseState(states, amplitudes))
     return new
 
 
 @lru_cache(maxsize=256)
-def _small(states: tuple[int, ...], amplitudes: tuple[complex, ...]) -> Preparation:
-    return Preparation(np.array(states, dtype=np.uint64), np.array(amplitudes, dtype=complex))
+def _small(states: tuple[int, ...], amplitudes: tuple[complex, ...]) -> SparseState:
+    return SparseState(np.array(states, dtype=np.uint64), np.array(amplitudes, dtype=complex))
 
 
 def _norm(amplitudes: np.ndarray) -> float:
@@ -56,8 +57,10 @@ def _check_norm(norm: float) -> None:
         raise Unfit("a prepared state is not normalised")
 
 
-def from_sparse(vector: Any) -> Preparation:
+def from_sparse(vector: Any) -> SparseState:
     """The state in a SciPy sparse row."""
+    if vector.shape[0] > 1:
+        raise Unfit("a prepared state is broadcast")
     vector = vector.tocsr(copy=True)
     vector.sum_duplicates()
     _check_norm(norm := _norm(vector.data))
@@ -65,7 +68,7 @@ def from_sparse(vector: Any) -> Preparation:
     return _known(vector.indices[kept].astype(np.uint64), vector.data[kept] / norm)
 
 
-def factors(vector: np.ndarray) -> Iterator[tuple[int, Preparation]]:
+def factors(vector: np.ndarray) -> Iterator[tuple[int, SparseState]]:
     """A state as a product over runs of neighbouring wires: each run's length and its state."""
     vector = np.ascontiguousarray(vector, complex if np.iscomplexobj(vector) else float)
     pivot, width, whole = _first_large(vector), 1, 1.0
@@ -132,10 +135,10 @@ def _support(vector: np.ndarray, pivot: Any) -> tuple[np.ndarray, np.ndarray]:
 def _moved(states: np.ndarray, sources: Sequence[int], targets: Sequence[int]) -> np.ndarray:
     """The bits of each state at the places `sources`, moved to the places `targets`."""
     if list(sources) == list(targets):
-        return states & np.uint64(mask(sources))
+        return states & mask(sources)
     out = np.zeros_like(states)
     for source, target in zip(sources, targets, strict=True):
-        out |= (states >> np.uint64(source) & np.uint64(1)) << np.uint64(target)
+        out |= (states >> source & 1) << target
     return out
 
 
@@ -146,13 +149,13 @@ def _after(
     own = range(len(places))[::-1]
     if isinstance(action, PairRotation):
         raise Unfit(f"a gate on {len(places)} wires is among those that prepare a state")
-    if isinstance(action, Preparation):
+    if isinstance(action, SparseState):
         require_memory((len(states), len(action.states)), _WORKING_BYTES)
-        joint = states[:, None] | _moved(action.states, own, places)
+        joint = states[:, None] | _moved(action.states.astype(states.dtype), own, places)
         return joint.ravel(), np.outer(amplitudes, action.amplitudes).ravel()
 
     matrix, local = action.matrix(angle), _moved(states, places, own).astype(np.intp)
-    spread = _moved(np.arange(len(matrix), dtype=np.uint64), own, places)
+    spread = _moved(np.arange(len(matrix)).astype(states.dtype), own, places)
     others, links = states & ~spread[-1], np.abs(matrix) > NEGLIGIBLE
     # A basis state that the gate takes to one other meets no more, and needs no sorting.
     alone, image = (links.sum(axis=0) == 1)[local], links.argmax(axis=0)
@@ -170,12 +173,14 @@ def _after(
     return np.concatenate(new_states), np.concatenate(new_amplitudes)
 
 
-def prepared(gates: Sequence[FixedGate], largest: int | None = None) -> Preparation:
+def prepared(width: int, gates: Sequence[FixedGate], largest: int | None = None) -> SparseState:
     """The state that gates make from zeros, followed as a list of its amplitudes.
 
     With `largest`, only that many amplitudes are kept after each gate, which is a quick preview.
     """
-    states, amplitudes, touched = np.zeros(1, np.uint64), np.ones(1, complex), set[int]()
+    # Python's own integers hold any number of wires.
+    states = np.zeros(1, np.uint64 if width <= paulis.MOST_WIRES else object)
+    amplitudes, touched = np.ones(1, complex), set[int]()
     for gate in gates:
         states, amplitudes = _after(states, amplitudes, gate)
         touched.update(gate[1])
@@ -186,4 +191,4 @@ def prepared(gates: Sequence[FixedGate], largest: int | None = None) -> Preparat
         if len(states) > max(_ALWAYS_FOLLOWED, 2 ** len(touched) // 2):
             raise Unfit("the gates that prepare a state reach most of its basis states")
     order = states.argsort(kind="stable")
-    return Preparation(states[order], amplitudes[order])
+    return SparseState(states[order], amplitudes[order])

@@ -9,7 +9,7 @@ import pennylane as qml
 
 from qnn._arrays import is_traced, peek, to_numpy
 from qnn.simulator.tapes import gates, preparation, sentences
-from qnn.simulator.tapes.gates import MOST_WIRES, Action, Gate, Phases, Template, Unfit
+from qnn.simulator.tapes.gates import MOST_WIRES, Action, Gate, Phases, Reading, Unfit
 
 _ROTATIONS = {
     *(qml.RX, qml.RY, qml.RZ, qml.PhaseShift, qml.U1),
@@ -24,7 +24,7 @@ _COMPOSITES = (qml.Rot, qml.CRot, qml.U2, qml.U3, qml.ops.Adjoint, qml.ops.Prod)
 _IDLE = (qml.Identity, qml.Barrier, qml.Snapshot, qml.WireCut)
 _MOST_NESTED_DECOMPOSITIONS = 20
 _UNITARY_TOLERANCE = 1e-12
-_GLOBAL_PHASE = gates.template((Phases((0,), (1.0,), ()),))
+_GLOBAL_PHASE = gates.reading((Phases((0,), (1.0,), ()),))
 # A gate, or for a diagonal one the weight of each Z word on its own wires.
 Form = Action | dict[int, float]
 
@@ -57,23 +57,23 @@ def _standard_form(gate: Any, controls: tuple[int, ...] = ()) -> Form:
     return gates.rotation(generator)
 
 
-def _placed(form: Form, wires: tuple[int, ...]) -> Template:
+def _placed(form: Form, wires: tuple[int, ...]) -> Reading:
     if isinstance(form, dict):
         words = tuple([gates.mask(wires, word) for word in form])
-        return gates.template((Phases(words, tuple(form.values()), wires),))
-    return gates.template((Gate(form, wires),))
+        return gates.reading((Phases(words, tuple(form.values()), wires),))
+    return gates.reading((Gate(form, wires),))
 
 
 @lru_cache(maxsize=2**13)
-def _standard(gate: Any, wires: tuple[int, ...], controls: tuple[int, ...] = ()) -> Template:
+def _standard(gate: Any, wires: tuple[int, ...], controls: tuple[int, ...] = ()) -> Reading:
     return _placed(_standard_form(gate, controls), wires)
 
 
 @lru_cache(maxsize=2**13)
-def _about_word(letters: str, wires: tuple[int, ...]) -> Template:
+def _about_word(letters: str, wires: tuple[int, ...]) -> Reading:
     """The rotation by half the angle about a Pauli word."""
     acting = tuple(wire for wire, letter in zip(wires, letters, strict=True) if letter != "I")
-    return gates.template((gates.pauli_element(letters.replace("I", ""), acting, 0.5),))
+    return gates.reading((gates.pauli_element(letters.replace("I", ""), acting, 0.5),))
 
 
 def _as_evolution(operation: Any) -> Any:
@@ -84,12 +84,12 @@ def _as_evolution(operation: Any) -> Any:
     return qml.ops.Evolution(operation.base, -qml.math.imag(operation.coeff))
 
 
-class Reader:
+class OperationReader:
     """Reads operations in order, decomposing those it does not know.
 
     Attributes:
         number: The place of each wire's label.
-        templates: What each operation was read as, with the slot of its angle, or 0 for none.
+        readings: What each operation was read as, with the slot of its angle, or 0 for none.
         operations: Those operations, as they are after decomposition.
         values: The angle in each slot, as it came: it may be traced, or a batch.
     """
@@ -97,7 +97,7 @@ class Reader:
     def __init__(self, labels: Sequence[Hashable]) -> None:
         self.labels = tuple(labels)
         self.number = {label: wire for wire, label in enumerate(labels)}
-        self.templates: list[tuple[Template, int]] = []
+        self.readings: list[tuple[Reading, int]] = []
         self.operations: list[Any] = []
         self.values: list[Any] = [1.0]
         self._slots: dict[int, int] = {}
@@ -105,11 +105,11 @@ class Reader:
     def _wires(self, operation: Any) -> tuple[int, ...]:
         return sentences.wires_of(operation.wires.labels, self.number)
 
-    def _add(self, operation: Any, template: Template, angle: Any = None) -> None:
+    def _add(self, operation: Any, reading: Reading, angle: Any = None) -> None:
         slot = 0 if angle is None else self._slots.setdefault(id(angle), len(self.values))
         if slot == len(self.values):
             self.values.append(angle)
-        self.templates.append((template, slot))
+        self.readings.append((reading, slot))
         self.operations.append(operation)
 
     def read(self, operation: Any, level: int = 0) -> None:
@@ -139,7 +139,7 @@ class Reader:
             return
         if _is_pauli_evolution(operation):
             read = sentences.evolution(operation, self.labels, self.number)
-            if isinstance(read, Template):
+            if isinstance(read, Reading):
                 self._add(operation, read, operation.data[-1])
                 return
             operation = read
@@ -149,7 +149,7 @@ class Reader:
         elif isinstance(operation, qml.StatePrep):
             if self._read_preparation(operation):
                 return
-        elif not _is_inverse_rotation(operation) and self._read_fixed(operation):
+        elif not _is_rotations(operation) and self._read_fixed(operation):
             return
         simple = isinstance(operation, _COMPOSITES) or not operation.has_matrix
         if level > _MOST_NESTED_DECOMPOSITIONS or not (simple and operation.has_decomposition):
@@ -160,12 +160,9 @@ class Reader:
     def _read_preparation(self, operation: Any) -> bool:
         """Read a `StatePrep` as its factors, unless some of its wires have been used."""
         vector, wires = operation.data[0], self._wires(operation)
-        if is_traced(vector) or operation.batch_size not in (
-            None,
-            1 if operation.is_sparse else None,
-        ):
+        if is_traced(vector) or not (operation.is_sparse or operation.batch_size is None):
             raise Unfit("a prepared state is differentiated, compiled or broadcast")
-        if any(not set(wires).isdisjoint(e.wires) for t, _ in self.templates for e in t.elements):
+        if any(not set(wires).isdisjoint(e.wires) for t, _ in self.readings for e in t.elements):
             return False
         if operation.is_sparse:
             factors = [(len(wires), preparation.from_sparse(vector))]
@@ -175,7 +172,7 @@ class Reader:
         for width, state in factors:
             elements.append(Gate(state, wires[:width]))
             wires = wires[width:]
-        self._add(operation, gates.template(tuple(elements)))
+        self._add(operation, gates.reading(tuple(elements)))
         return True
 
     def _read_fixed(self, operation: Any) -> bool:
@@ -200,9 +197,10 @@ class Reader:
         return True
 
 
-def _is_inverse_rotation(operation: Any) -> bool:
-    """Such an operation is itself a rotation, which reading it as a fixed matrix would hide."""
-    return isinstance(operation, qml.ops.Adjoint) and type(operation.base) in _ROTATIONS
+def _is_rotations(operation: Any) -> bool:
+    """Whether it is better read as rotations, whose structure lasts, than as a fixed matrix."""
+    inverse = isinstance(operation, qml.ops.Adjoint) and type(operation.base) in _ROTATIONS
+    return inverse or type(operation) is qml.Rot
 
 
 def _is_pauli_evolution(operation: Any) -> bool:

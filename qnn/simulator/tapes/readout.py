@@ -12,7 +12,7 @@ from qnn.simulator.kernels.state import new_planes
 from qnn.simulator.memory import AMPLITUDE_BYTES, fits, require_memory
 from qnn.simulator.tapes import sentences
 from qnn.simulator.tapes.gates import Phases, Unfit, is_diagonal
-from qnn.simulator.tapes.reader import Reader
+from qnn.simulator.tapes.reader import OperationReader
 from qnn.simulator.tapes.run import Run
 from qnn.simulator.tapes.sentences import PauliSum
 
@@ -61,7 +61,7 @@ def _diagonal(operator: Any) -> np.ndarray | None:
     return None
 
 
-def read(process: Any, reader: Reader, sampled: bool) -> Readout:
+def read(process: Any, reader: OperationReader, sampled: bool) -> Readout:
     kind, operator = type(process), process.obs
     known = kind in (_SAMPLED if sampled else _EXACT) and process.mv is None
     if not known or (operator is None and process.eigvals() is not None):

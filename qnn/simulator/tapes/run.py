@@ -12,7 +12,7 @@ from qnn.simulator.kernels.paulis import Observables
 from qnn.simulator.kernels.sparse import fixed_weight_bytes
 from qnn.simulator.kernels.state import Amplitudes, SparseVariable, aligned
 from qnn.simulator.kernels.words import Placed, Words
-from qnn.simulator.memory import AMPLITUDE_BYTES, require_memory
+from qnn.simulator.memory import AMPLITUDE_BYTES, TABLE_BYTES, require_memory
 from qnn.simulator.tapes.blocks import Solved
 from qnn.simulator.tapes.circuit import Circuit, SparseBlock
 from qnn.simulator.tapes.gates import NEGLIGIBLE, mask
@@ -85,7 +85,8 @@ class Run:
         """The memory for the sparse variables' starts and for fixed-weight mixers."""
         total = 0
         for index, subspace in subspaces.items():
-            total += AMPLITUDE_BYTES * subspace.basis.count
+            # The start's amplitudes, and about as much as a table for the rows of `Words`.
+            total += (AMPLITUDE_BYTES + TABLE_BYTES) * subspace.basis.count
             if isinstance(basis := subspace.basis, FixedWeight):
                 distinct = {mixing.rotations for mixing in self._sparse[index].layers}
                 total += sum(fixed_weight_bytes(basis, len(rotations)) for rotations in distinct)

@@ -10,7 +10,7 @@ import pennylane as qml
 from qnn._arrays import interface, is_traced, to_numpy
 from qnn.simulator.kernels import paulis
 from qnn.simulator.tapes import gates
-from qnn.simulator.tapes.gates import MOST_WIRES, Element, Gate, Phases, Template, Unfit
+from qnn.simulator.tapes.gates import MOST_WIRES, Element, Gate, Phases, Reading, Unfit
 from qnn.simulator.tapes.layers import find_blocks
 
 Numbers = dict[Hashable, int]
@@ -93,7 +93,7 @@ def observable(sentence: Any, labels: tuple[Hashable, ...], number: Numbers) -> 
     )
 
 
-def evolution(operation: Any, labels: tuple[Hashable, ...], number: Numbers) -> Template | Any:
+def evolution(operation: Any, labels: tuple[Hashable, ...], number: Numbers) -> Reading | Any:
     """A layer of `qml.qaoa`, which is one Trotter step, or a `qml.evolve`, as its elements.
 
     If its coefficients are traced, the result is the operation to decompose in its place.
@@ -109,7 +109,7 @@ def evolution(operation: Any, labels: tuple[Hashable, ...], number: Numbers) -> 
             return _with_hamiltonian(operation, _rebuilt(hamiltonian, data))
         state = [to_numpy(value).tolist() if hasattr(value, "shape") else value for value in data]
 
-    def read() -> Template | None:
+    def read() -> Reading | None:
         sentence = (hamiltonian if state is None else _rebuilt(hamiltonian, state)).pauli_rep
         if any(map(is_traced, sentence.values())):
             return None
@@ -122,7 +122,7 @@ def evolution(operation: Any, labels: tuple[Hashable, ...], number: Numbers) -> 
             elements = [_word(word, weight, number) for word, weight in terms.items()]
         else:
             elements = _exact_exponential(terms, number)
-        return gates.template(tuple(elements * repeats))
+        return gates.reading(tuple(elements * repeats))
 
     return _remembered(hamiltonian.pauli_rep, (labels, trotter, repeats), state, read) or operation
 

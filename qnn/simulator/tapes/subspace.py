@@ -5,17 +5,17 @@ A basis state is a mask of the block's own wires, the first wire highest.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
+from qnn.simulator.kernels import paulis
 from qnn.simulator.kernels.bases import Basis, FixedWeight, Listed
-from qnn.simulator.kernels.paulis import rates
 from qnn.simulator.kernels.sparse import FixedWeightMixer, SparseMixer
 from qnn.simulator.memory import ENERGY_BYTES, fits, require_memory
-from qnn.simulator.tapes.gates import NEGLIGIBLE, Preparation, Unfit
+from qnn.simulator.tapes.gates import NEGLIGIBLE, SparseState, Unfit, gathered
 from qnn.simulator.tapes.layers import find_blocks
 from qnn.simulator.tapes.preparation import FixedGate, prepared
 
@@ -31,6 +31,10 @@ _PREVIEW_AMPLITUDES = 64
 # A long preparation rounds its amplitudes by about this share.
 _PREPARATION_ROUNDING = 1e-12
 _BATCH = 2**16
+# The states of a hop's two wires that must rest, and that move.
+_ZERO_ZERO, _ONE_ZERO = np.array([[0b00], [0b10]], dtype=np.uint64)
+# A subspace's size is estimated from this many states, which is well within a factor of two.
+_SAMPLE = 2**12
 _REMEDY = "Use fewer wires, or a weight further from half of them."
 
 
@@ -59,6 +63,15 @@ class Fused:
         return inside and self.flip.bit_count() == 2
 
     @cached_property
+    def hop(self) -> "Fused":
+        """A hop as a rotation of its two wires alone."""
+        wires = self.flip.bit_length() - 1, (self.flip & -self.flip).bit_length() - 1
+        terms = tuple(
+            (gathered(a, wires), gathered(b, wires), gathered(c, wires)) for a, b, c in self.terms
+        )
+        return replace(self, flip=0b11, terms=terms)
+
+    @cached_property
     def may_rest(self) -> bool:
         """Whether its rate can be 0 for some pairs, as a mixer with a constraint needs."""
         return len(set(self.terms)) > 1 or self.terms[0][1] != 0
@@ -73,7 +86,7 @@ class Fused:
     def rates(self, states: np.ndarray, angles: Sequence[float] | np.ndarray) -> np.ndarray:
         """The angle by which each state turns towards its partner."""
         weights = np.multiply(self.weights, np.take(angles, self.angles))
-        found = rates(states, np.array(self.terms, dtype=np.uint64), weights)
+        found = paulis.rates(states, np.array(self.terms, dtype=np.uint64), weights)
         found[np.abs(found) <= NEGLIGIBLE * np.abs(weights).sum()] = 0.0
         return found
 
@@ -104,7 +117,7 @@ class Mixer(NamedTuple):
 class Subspace:
     """All the states of one weight, or else the `states` listed in ascending order."""
 
-    def __init__(self, basis: Basis, start: Preparation, states: np.ndarray | None = None) -> None:
+    def __init__(self, basis: Basis, start: SparseState, states: np.ndarray | None = None) -> None:
         self.basis, self._start, self._states = basis, start, states
         self._mixers: dict[tuple[tuple[Fused, ...], int], Mixer] = {}
 
@@ -149,16 +162,11 @@ def _hop_wires(rotation: Fused, width: int) -> tuple[int, int]:
     return width - rotation.flip.bit_length(), width - lowest.bit_length()
 
 
-def _highest_flipped(rotation: Fused) -> np.ndarray:
-    """The state with only the first flipped wire set. A pair's first member has that wire set."""
-    return np.array([1 << rotation.flip.bit_length() - 1], dtype=np.uint64)
-
-
 def _hopping_gates(
     basis: FixedWeight, rotations: Sequence[Fused], columns: int
 ) -> tuple[SparseMixer, list[np.ndarray]]:
     gates = [(*_hop_wires(rotation, basis.wires), rotation.about_y) for rotation in rotations]
-    derivatives = [rotation.derivatives(_highest_flipped(rotation)) for rotation in rotations]
+    derivatives = [rotation.hop.derivatives(_ONE_ZERO) for rotation in rotations]
     return FixedWeightMixer(basis, gates, columns), derivatives
 
 
@@ -175,7 +183,8 @@ def _listed_gates(
     lists: list[np.ndarray] = []
     known: dict[Fused, tuple[range, np.ndarray]] = {}
     for rotation in dict.fromkeys(rotations):
-        firsts = np.flatnonzero(states & _highest_flipped(rotation))
+        # A pair's first member is the one with the first flipped wire set.
+        firsts = np.flatnonzero(states >> rotation.flip.bit_length() - 1 & 1)
         seconds, inside = _find(states, states[firsts] ^ np.uint64(rotation.flip))
         pairs = np.column_stack([firsts[inside], seconds[inside]]).astype(np.uint32)
         # Pairs that turn alike at unrelated angles do so at all.
@@ -191,10 +200,32 @@ def _listed_gates(
     return SparseMixer(len(states), lists, gates), [known[rotation][1] for rotation in rotations]
 
 
+def _at_least(states: np.ndarray, moves: Sequence[Move]) -> int:
+    """A lower estimate of how many states the moves reach, from a sample and with no listing.
+
+    A move that flips a wire which has not varied so far leads only to new states. So it multiplies
+    their number by one plus the share of them that it moves.
+    """
+    rng, count = np.random.default_rng(0), float(len(states))
+    varied = int(np.bitwise_or.reduce(states ^ states[0]))
+    for rotation, angles in moves:
+        if rotation.flip & ~varied:
+            states = rng.choice(states, min(len(states), _SAMPLE), replace=False)
+            new = states[rotation.rates(states, angles) != 0] ^ np.uint64(rotation.flip)
+            count *= 1 + len(new) / len(states)
+            states, varied = np.append(states, new), varied | (rotation.flip if len(new) else 0)
+    return int(count / 2)
+
+
 def _closure(states: np.ndarray, width: int, moves: Sequence[Move]) -> np.ndarray:
     """The least set that holds `states`, and that no move leaves."""
+    if width > paulis.MOST_WIRES:
+        raise Unfit(f"a mixer that is not a connected XY one joins over {paulis.MOST_WIRES} wires")
     # About a quarter of the states are in a pair of each rotation.
     bytes_each = ENERGY_BYTES + LISTED_BYTES + len(moves) * _PAIR_BYTES // 4
+    remedy = "The mixer reaches at least that many. Use fewer wires."
+    if not fits((2**width,), bytes_each):
+        require_memory((_at_least(states, moves),), bytes_each, remedy)
     settled, turn = 0, 0
     while settled < len(moves):
         rotation, angles = moves[turn % len(moves)]
@@ -204,7 +235,6 @@ def _closure(states: np.ndarray, width: int, moves: Sequence[Move]) -> np.ndarra
         if len(new):
             if len(states) + len(new) > max(_ALWAYS_LISTED, 3 * 2**width // 4):
                 raise Unfit("the mixer reaches most of the basis states")
-            remedy = "The mixer reaches at least that many. Use fewer wires."
             require_memory((len(states) + len(new),), bytes_each, remedy)
             states = np.sort(np.concatenate([states, new]), kind="stable")
     return states
@@ -217,7 +247,7 @@ def _one_weight(states: np.ndarray) -> int | None:
 
 def _keeps_weight(move: Move) -> bool:
     rotation, angles = move
-    return rotation.is_hop and not rotation.rates(np.zeros(1, np.uint64), angles)[0]
+    return rotation.is_hop and not rotation.hop.rates(_ZERO_ZERO, angles)[0]
 
 
 @lru_cache(maxsize=8)
@@ -232,12 +262,12 @@ def reach(width: int, gates: tuple[FixedGate, ...], moves: tuple[Move, ...]) -> 
 
 def _reach(width: int, gates: tuple[FixedGate, ...], moves: tuple[Move, ...]) -> Subspace:
     hops = all(map(_keeps_weight, moves))
-    turning = (r for r, angles in moves if hops and r.rates(_highest_flipped(r), angles)[0])
+    turning = (r for r, angles in moves if hops and r.hop.rates(_ONE_ZERO, angles)[0])
     connected = hops and len(find_blocks((_hop_wires(r, width) for r in turning), width)) == 1
     if connected and not fits((math.comb(width, width // 2),)):
-        weight = _one_weight(prepared(gates, _PREVIEW_AMPLITUDES).states)
+        weight = _one_weight(prepared(width, gates, _PREVIEW_AMPLITUDES).states)
         require_memory((math.comb(width, weight or 0),), ENERGY_BYTES, _REMEDY)
-    start = prepared(gates)
+    start = prepared(width, gates)
     if len(start.states) > 2**width // 2:
         raise Unfit("gates that are not diagonal join wires that start in most of their states")
     weight = _one_weight(start.states) if hops else None
