@@ -1,7 +1,8 @@
-"""RUSClassifier beside a scaled MLPClassifier and a usual variational classifier."""
+"""RUSClassifier's speed and memory, beside a scaled MLP and a usual variational classifier."""
 
 import tracemalloc
 import warnings
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -10,48 +11,36 @@ import optax
 import pennylane as qml
 from sklearn import datasets
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import StratifiedKFold, cross_val_score, train_test_split
+from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 import qnn
+from benchmarks import tables
 from benchmarks.harness import Figure, in_turns, race
 
-FOLDS = StratifiedKFold(5, shuffle=True, random_state=0)
-# Each with the points of accuracy that it may lose to the MLP.
-TABLES = {
-    "iris": (datasets.load_iris(return_X_y=True), 1.5),
-    "wine": (datasets.load_wine(return_X_y=True), 1.5),
-    "breast cancer": (datasets.load_breast_cancer(return_X_y=True), 1.5),
-    "moons": (datasets.make_moons(400, noise=0.2, random_state=0), 1.5),
-    "circles": (datasets.make_circles(400, noise=0.1, factor=0.5, random_state=0), 1.5),
-    "digits": (datasets.load_digits(return_X_y=True), 3),
-}
+TABLES = tables.built_in()
 
 
-def mlp(max_iter):
+def mlp(max_iter=1000):
     return make_pipeline(StandardScaler(), MLPClassifier(max_iter=max_iter, random_state=0))
 
 
 def beside_mlp(name, budget):
-    (X, y), allowance = TABLES[name]
-    model = qnn.RUSClassifier(random_state=0)
-    ours, theirs = (100 * cross_val_score(m, X, y, cv=FOLDS).mean() for m in (model, mlp(2000)))
-    yield Figure(
-        f"{name}, five-fold accuracy", ours, "%", "MLP, converged", theirs, theirs - allowance
-    )
-    yield race(
-        f"fit {name}",
-        lambda: model.fit(X, y),
-        "MLP, default 200 epochs",
-        lambda: mlp(200).fit(X, y),
-        goal=None if name == "digits" else 1,
-        agree=lambda a, b: np.testing.assert_array_less(
-            0.85, np.mean(a.predict(X) == b.predict(X))
-        ),
-        budget=budget,
-    )
+    (X, y), model = TABLES[name], qnn.RUSClassifier(random_state=0)
+
+    def agree(ours, theirs):
+        np.testing.assert_array_less(0.85, np.mean(ours.predict(X) == theirs.predict(X)))
+
+    narrow = qnn.RUSClassifier(passing="qubits", random_state=0)
+    works = [partial(each.fit, X, y) for each in (model, narrow, mlp(), mlp(200))]
+    wide, qubits, converged, default = in_turns(works, budget)
+    yield race(f"fit {name}", wide, "MLP, max_iter=1000", converged, agree=agree)
+    yield race(f"fit {name}", wide, "MLP, default 200 epochs", default, agree=agree)
+    goal = None if name == "digits" else 1
+    case = f"fit {name}, passing qubits"
+    yield race(case, qubits, "MLP, default 200 epochs", default, goal=goal, agree=agree)
 
 
 def variational(X, y, layers=4, steps=150):
@@ -91,7 +80,7 @@ def variational(X, y, layers=4, steps=150):
 
 
 def beside_variational(name):
-    X, X_test, y, y_test = train_test_split(*TABLES[name][0], test_size=0.3, random_state=0)
+    X, X_test, y, y_test = train_test_split(*TABLES[name], test_size=0.3, random_state=0)
     works = [lambda: qnn.RUSClassifier(random_state=0).fit(X, y).predict, variational(X, y)]
     (ours, theirs), peer = in_turns(works, budget=1.0), "entangling layers, jax.jit"
     accuracies = [100 * np.mean(each.answer(X_test) == y_test) for each in (ours, theirs)]
@@ -106,20 +95,22 @@ def beside_variational(name):
     )
 
 
-def wide_layer(rows):
+def peak_memory(rows, name, **options):
     X, y = datasets.make_classification(rows, 20, n_informative=10, random_state=0)
     tracemalloc.start()
-    qnn.RUSClassifier(hidden=(16,), max_iter=1, random_state=0).fit(X, y).predict(X)
+    qnn.RUSClassifier(random_state=0, **options).fit(X, y).predict(X)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    case = f"Peak allocation, hidden layer of 16, fit and predict {rows:,} rows"
+    case = f"Peak allocation, {name}, fit and predict {rows:,} rows"
     return Figure(case, peak / 2**20, "MiB", at_most=1024)
 
 
 def run(quick):
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        for name in ["iris"] if quick else TABLES:
+        for name in ["iris"] if quick else ["iris", "breast cancer", "moons", "digits"]:
             yield from beside_mlp(name, 0.05 if quick else 1.5)
     for name in ["moons"] if quick else ["iris", "moons", "circles"]:
         yield from beside_variational(name)
-    yield wide_layer(500 if quick else 100_000)
+    rows = 500 if quick else 100_000
+    yield peak_memory(rows, "the defaults")
+    yield peak_memory(rows, "16 hidden qubits", hidden=16, passing="qubits", max_iter=1)

@@ -11,10 +11,12 @@ import torch
 from pennylane import numpy as pnp
 from scipy.optimize import minimize
 from sklearn.datasets import load_iris
+from sklearn.model_selection import train_test_split
 
 import qnn
 from benchmarks import stock_neuron
 from benchmarks.harness import Figure, in_turns, once, race
+from examples import born_machine
 from examples.xor_and_parity import learn_parity
 
 
@@ -123,14 +125,48 @@ def recall_rates(probes):
     return [100 * (each == wanted).all(1).mean() for each in (found, states)]
 
 
-def iris_seconds(**options):
-    model, data = qnn.RUSClassifier(random_state=0, **options), load_iris(return_X_y=True)
-    return once(lambda: model.fit(*data)).median
+def born_gradient(quick):
+    sizes = [2, 3] if quick else [5, 6]
+    net, weights = qnn.Network(sizes, encoding="basis"), np.linspace(0, 1, 2 ** sizes[1])
+    params, stock = net.init(0), stock_neuron.born_machine(*sizes)
+    ours, theirs = (
+        lambda p, _, probs=probs: probs(p) * weights
+        for probs in (net.probs, lambda p: stock(*net.unpack(p)[0]))
+    )
+    case = f"Born machine {sizes[0]}-{sizes[1]}, value and gradient"
+    works = [autograd_step(each, params, 0) for each in (ours, theirs)]
+    mine, plain, jitted = in_turns([*works, jax_step(theirs, params, 0)], 0.05 if quick else 1)
+    yield race(case, mine, "default.qubit, autograd", plain, goal=300)
+    yield race(case, mine, "default.qubit, jax.jit", jitted, goal=2)
+
+
+def born_divergences():
+    for name, goal in (("weight 3", 0.037), ("bars and stripes", 0.115)):
+        case = f"Born machine, KL divergence from {name}"
+        yield Figure(
+            f"{case}, order 2", born_machine.learn(*born_machine.targets[name])[2], at_most=goal
+        )
+        yield Figure(f"{case}, order 1", born_machine.learn(*born_machine.targets[name], 1, 10)[2])
+
+
+def iris_on_gates():
+    train, test, labels, truth = train_test_split(*load_iris(return_X_y=True), random_state=0)
+    exact, gates, sampled = (
+        qnn.RUSClassifier(random_state=0, **options)
+        for options in ({}, {"device": "default.qubit"}, {"device": "default.qubit", "shots": 1024})
+    )
+    case = "Fit iris on default.qubit"
+    yield Figure(case, once(lambda: gates.fit(train, labels)).median, "s", at_most=60)
+    gap = np.abs(np.subtract(gates.loss_curve_, exact.fit(train, labels).loss_curve_)).max()
+    yield Figure(f"{case}, greatest difference from the built-in losses", gap, at_most=1e-6)
+    yield Figure(f"{case}, 1,024 shots", once(lambda: sampled.fit(train, labels)).median, "s")
+    yield Figure(f"{case}, 1,024 shots, held out", sampled.score(test, truth), at_least=0.9)
 
 
 def run(quick):
     with jax.enable_x64():
         yield from gradients(quick)
+        yield from born_gradient(quick)
     seeds = range(1 if quick else 10)
     ours, powell = ([circuits_to_learn_or(seed, each) for seed in seeds] for each in (False, True))
     case = "Circuits to learn OR at 1,024 shots"
@@ -145,8 +181,5 @@ def run(quick):
     case = "Hopfield recall, 7 patterns of 64 bits, 20% flipped, order 8"
     yield Figure(case, rate, "%", "classical", classical, classical - 5, classical + 5)
     if not quick:
-        yield Figure(
-            "Fit iris on default.qubit", iris_seconds(device="default.qubit"), "s", at_most=60
-        )
-        seconds = iris_seconds(device="default.qubit", shots=1024, order=2)
-        yield Figure("Fit iris on default.qubit, order 2, 1,024 shots", seconds, "s")
+        yield from born_divergences()
+        yield from iris_on_gates()

@@ -67,3 +67,24 @@ def neuron_by_neuron(width):
         return joint[:, 1:] / joint.sum(1, keepdims=True)
 
     return outputs
+
+
+def born_machine(n_in, n_out):
+    """(weights, bias) → the outputs' joint distribution, on one ancilla that is postselected."""
+
+    @qml.qnode(qml.device("default.qubit", seed=0), diff_method="backprop")
+    def circuit(weights, bias):
+        for wire in range(n_in):
+            qml.Hadamard(wire)
+        for j in range(n_out):
+
+            def rotate(target, sign, j=j):
+                for i in range(n_in):
+                    qml.CRY(2 * sign * weights[i, j], [i, target])
+                qml.RY(2 * sign * bias[j], target)
+
+            block(1, rotate, n_in + 1 + j, iter([n_in]))
+            qml.measure(n_in, postselect=0)
+        return qml.probs(wires=range(n_in + 1, n_in + 1 + n_out))
+
+    return circuit

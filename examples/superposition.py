@@ -11,7 +11,7 @@ import qnn
 inputs = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
 
 
-def learn(sizes, labels, device=None, restarts=8):
+def learn(sizes, labels, inputs=inputs, device=None, restarts=8):
     """Maximise the agreement of output and label, and return each input's own output."""
     net, rng = qnn.Network(sizes, encoding="basis", device=device), np.random.default_rng(0)
     best, lowest = None, np.inf
@@ -19,16 +19,20 @@ def learn(sizes, labels, device=None, restarts=8):
         params, optimiser = pnp.array(rng.uniform(0, np.pi, net.n_params)), qml.AdamOptimizer(0.1)
         for _ in range(50):
             params, loss = optimiser.step_and_cost(
-                lambda params: 1 - net.agreement(params, inputs, labels)[0], params
+                lambda params: 1 - net.agreement(params, inputs, labels, equal_rows=True).mean(),
+                params,
             )
         if loss < lowest:
             best, lowest = params, loss
-        if lowest < 0.1:
+        if lowest < 0.05:
             break
-    return tuple(int(bit) for bit in net(best, inputs)[:, 0].round())
+    return tuple(int(bit) for bit in net(best, inputs).round().ravel())
 
 
 learned = {labels: learn([2, 1], labels) for labels in itertools.product((0, 1), repeat=4)}
 print(sum(labels == found for labels, found in learned.items()), "of 16 functions on one neuron")
 xor = learn([2, 2, 1], (0, 1, 1, 0), device="default.qubit")
 print("XOR on 2-2-1:", xor)
+one_hot = np.eye(4)
+decoded = np.reshape(learn([4, 2, 4], one_hot, inputs=one_hot), (4, 4))
+print("Rows right in a 4-2-4 autoencoder:", (decoded == one_hot).all(1).sum())

@@ -5,6 +5,7 @@ mixture of products, and nothing but its full table needs a number for each of t
 strings (Gili, Sveistrys and Ballance, arXiv:2205.14506).
 """
 
+import copy
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -118,19 +119,22 @@ class OneCircuit:
 
     def sample(self, shots: int, rng: np.random.Generator) -> np.ndarray:
         """The circuit's own surviving shots, from as many runs as it takes to have enough."""
-        run, given, n_out = self.run, self.run.neuron, self.run.circuit.sizes[-1]
-        if given.shots is None:
+        run, least, n_out = self.run, self.run.neuron.shots, self.run.circuit.sizes[-1]
+        if least is None:
             tallies = np.rint(shots * readout.draw(self.probs(), shots, rng)).astype(int)
         else:
+            neuron = copy.copy(run.neuron)
+            longer = Coherent(run.circuit, neuron, run.unpack, run.table)
             rate = run.refuse_if_hopeless(self.params, self.x) or 1.0
             tallies = np.zeros((len(self.x) if run.table is None else 1, 2**n_out), dtype=int)
             while (missing := shots - tallies.sum(1).min()) > 0:
-                drawn = max(given.shots, math.ceil(SHOT_MARGIN * missing / rate))
-                neuron = Neuron(given.order, given.tries, given.executor.device, drawn, "best", rng)
-                longer = Coherent(run.circuit, neuron, run.unpack, run.table)
+                neuron.shots = max(least, math.ceil(SHOT_MARGIN * missing / rate))
                 joint = np.maximum(longer.output_joint(self.params, self.x), 0)
-                tallies += np.rint(drawn * joint).astype(int)
-        states = [rng.permutation(np.repeat(np.arange(2**n_out), row))[:shots] for row in tallies]
+                tallies += np.rint(neuron.shots * joint).astype(int)
+        states = [
+            np.searchsorted(ends, rng.choice(ends[-1], shots, replace=False), side="right")
+            for ends in tallies.cumsum(1)
+        ]
         return _bits.from_indices(states, n_out)
 
 

@@ -24,6 +24,8 @@ PREDICTION_ANGLES = 2**17
 EMPTY_SHARE = 0.05
 # `partial_fit` goes on standardising until it has seen this many rows.
 STANDARDISING_ROWS = 200
+# How far from the mean `bounds_` may reach, in standard deviations.
+BOUND_DEVIATIONS = 4
 
 
 class RUSEstimator(BaseEstimator, ABC):
@@ -211,8 +213,10 @@ class RUSEstimator(BaseEstimator, ABC):
         if first:
             self.bounds_ = None
         elif self.bounds_ is not None:
-            self.bounds_ = np.array(
-                [np.fmin(X.min(0), self.bounds_[0]), np.fmax(X.max(0), self.bounds_[1])]
+            seen = np.vstack([X.min(0), X.max(0), self.bounds_])
+            reach = BOUND_DEVIATIONS * self.scale_
+            self.bounds_ = np.clip(
+                [seen.min(0), seen.max(0)], self.mean_ - reach, self.mean_ + reach
             )
         if first or self._is_standardising():
             self._standardise(X, weights, first)

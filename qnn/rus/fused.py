@@ -32,7 +32,7 @@ from qnn.rus.neuron import Neuron
 # From the outputs' cotangent to the flat gradient, followed by the rows' if that is asked for.
 Pullback = Callable[[np.ndarray, bool], np.ndarray]
 # First-layer angles in a chunk of rows, and their least ratio to the later layers' angles.
-CHUNK_ANGLES, LATER_LAYERS_RATIO = 2**15, 8
+CHUNK_ANGLES, LATER_LAYERS_RATIO = 2**13, 2
 # The layers' relative chances of success are kept so that their product is above e to this.
 LEAST_LOG_WEIGHT = -600
 # A product of this many neurons' success is far from underflow.

@@ -187,6 +187,8 @@ class Network(NeuronModel):
         if bits.shape[-1:] != (n_out,):
             raise ValueError(f"bits must have shape (*batch, {n_out}); got {tuple(bits.shape)}.")
         _arrays.inspect(shapes.require_output_bits, bits)
+        if _arrays.interface(bits) in ("torch", "jax"):
+            params, bits = _arrays.common(self._checked_params(params), bits)
         x = None if x is None else _arrays.floating(x)
         batch = tuple(bits.shape[:-1])
         if x is not None and x.ndim > 1:

@@ -73,7 +73,7 @@ def test_frameworks(framework, options):
     params, _ = random_case(net.sizes)
 
     def loss(p, bits):
-        return net.log_prob(p, bits).sum() + net.probs(p)[0] + net.probs(p, [[0, 1]])[0, 1]
+        return net.log_prob(p, bits).sum() + net.probs(p)[0] + net.log_prob(p, bits, [[0, 1]])[1]
 
     if framework == "jax":
         found = jax.jit(jax.grad(loss))(jax.numpy.asarray(params), strings)

@@ -26,6 +26,7 @@ def test_superposition(run_example):
     found = run_example("superposition.py")
     assert len(found["learned"]) == 16 and found["xor"] == (0, 1, 1, 0)
     assert all(labels == outputs for labels, outputs in found["learned"].items())
+    np.testing.assert_array_equal(found["decoded"], np.eye(4))
 
 
 def test_hopfield(run_example):
@@ -45,5 +46,5 @@ def test_born_machine(run_example, tmp_path):
     found = run_example("born_machine.py")
     assert found["divergences"]["weight 3"] <= 0.037
     assert found["divergences"]["bars and stripes"] <= 0.115
-    assert min(found["valid_shares"].values()) > 0.85
+    assert min(found["valid_shares"].values()) > 0.95
     assert (tmp_path / "born_machine.png").exists()
