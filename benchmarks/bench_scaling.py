@@ -7,6 +7,7 @@ import sys
 import tempfile
 import tracemalloc
 
+import networkx as nx
 import numpy as np
 import pennylane as qml
 from sklearn.datasets import make_blobs, make_classification, make_regression
@@ -63,6 +64,49 @@ def qaoa_shots(shots):
     return lambda: qnn.QAOA(problem, 3, shots=shots, seed=0).solve(max_steps=0)
 
 
+def fit(estimator, make):
+    def work(rows):
+        X, y = make(rows, 12, random_state=0)
+        return lambda: estimator(max_iter=3, random_state=0).fit(X, y)
+
+    return work
+
+
+def likelihood(strings):
+    net = qnn.Network([6, 40])
+    params, bits = net.init(0), np.random.default_rng(0).integers(0, 2, (strings, 40))
+    return lambda: qml.grad(lambda p: net.log_prob(p, bits).mean())(params)
+
+
+def born_samples(shots):
+    net = qnn.Network([6, 9], seed=0)
+    params = net.init(0)
+    return lambda: net.sample(params, shots)
+
+
+def light_cones(nodes):
+    graph = nx.random_regular_graph(3, nodes, seed=0)
+    problem = qnn.Problem.from_terms(dict.fromkeys(graph.edges, 1.0), spin=True)
+    return lambda: qnn.QAOA(problem, 2).value_and_grad([[0.2, -0.5], [0.4, -0.3]])
+
+
+def subset(columns):
+    X, y = make_regression(400, columns, n_informative=4, noise=5, random_state=0)
+    return lambda: qnn.QAOARegressor(n_nonzero_coefs=4, random_state=0).fit(X, y)
+
+
+def equal_clusters(rows):
+    X, _ = make_blobs(8 * (rows // 8 + 1), 6, centers=8, cluster_std=3, random_state=0)
+    size = len(X) // 8
+    return lambda: qnn.QAOAClustering(8, size_min=size, size_max=size, random_state=0).fit(X)
+
+
+def packed(rows):
+    net = qnn.Network([3, 4, 1], passing="probabilities", device="ibm:fake_fez", shots=64, seed=0)
+    params, x = net.init(0), np.random.default_rng(0).normal(size=(rows, 3))
+    return lambda: net(params, x)
+
+
 # The work, what grows, and the usual size.
 CASES = [
     ("RUSClassifier.predict", "rows", 100_000, prediction),
@@ -103,6 +147,20 @@ CASES = [
         gradient([2, 2, 1], encoding="basis", device="default.qubit"),
     ),
     ("Gradient of 6-2-1 in superposition on default.qubit", "rows", 100, superposition),
+    (
+        "Gradient of 20-200-200-3, passing probabilities",
+        "rows",
+        1000,
+        gradient([20, 200, 200, 3], passing="probabilities", clip=True),
+    ),
+    ("RUSClassifier.fit, 3 epochs", "rows", 10_000, fit(qnn.RUSClassifier, make_classification)),
+    ("RUSRegressor.fit, 3 epochs", "rows", 10_000, fit(qnn.RUSRegressor, make_regression)),
+    ("Gradient of log_prob, 6-40", "strings", 1000, likelihood),
+    ("Samples of 6-9", "shots", 50_000, born_samples),
+    ("3-4-1 packed on fake_fez", "rows", 500, packed),
+    ("QAOA gradient by light cones, depth 2", "nodes", 400, light_cones),
+    ("QAOARegressor.fit, best 4", "columns", 400, subset),
+    ("QAOAClustering.fit, 8 equal clusters", "rows", 2000, equal_clusters),
     ("Hopfield.recall, 64 bits", "probes", 1000, recall),
     ("QAOA sampling, 14 bits", "shots", 100_000, qaoa_shots),
     ("QAOAClustering.fit, 5,000 points", "clusters", 10, many_clusters),

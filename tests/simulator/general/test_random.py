@@ -116,7 +116,10 @@ def random_circuit(seed, measurements, batch=False):
 
     def draw(table, more):
         names = list(table)
-        return [table[names[index % len(names)]] for index in (seed, *rng.integers(len(names), size=more))]
+        return [
+            table[names[index % len(names)]]
+            for index in (seed, *rng.integers(len(names), size=more))
+        ]
 
     def wires():
         return [labels[index] for index in rng.permutation(N_WIRES)]
