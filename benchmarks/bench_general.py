@@ -10,7 +10,7 @@ import resource
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
-from itertools import combinations
+from itertools import combinations, product
 from typing import NamedTuple
 
 import networkx as nx
@@ -45,6 +45,18 @@ def ladder(n, depth=2):
                 qml.RY(weights[layer, wire], wire)
             for wire in range(n - 1):
                 qml.CNOT([wire, wire + 1])
+
+    return gates, (depth, n)
+
+
+def rings(n, depth=2):
+    """Rotations between rings of CZ, which the fast path takes although it is not QAOA."""
+
+    def gates(weights, x):
+        qml.AngleEmbedding(x, range(n))
+        for layer, wire in product(range(depth), range(n)):
+            qml.RY(weights[layer, wire], wire)
+            qml.CZ([wire, (wire + 1) % n])
 
     return gates, (depth, n)
 
@@ -138,7 +150,9 @@ CASES = [
     Case(ladder, 4, "⟨X₀⟩", "autograd", "Hessian"),
     Case(ladder, 4, "⟨X₀⟩", "torch", "Hessian"),
     Case(layers, 4, "each ⟨Z⟩", "torch", rows=32),
+    Case(rings, 4, "each ⟨Z⟩", "torch"),
     Case(layers, 5, "⟨X₀⟩", "autograd", "value", rows=100),
+    Case(rings, 6, "⟨X₀⟩", "jax.jit"),
     Case(ladder, 6, "⟨X₀⟩", "jax.jit and vmap", rows=32),
     Case(ladder, 6, "each ⟨Z⟩", "autograd", "Jacobian"),
     Case(ladder, 6, "probs", "autograd", "Jacobian"),
@@ -150,6 +164,7 @@ CASES = [
     Case(chemistry, 8, "energy", "autograd"),
     Case(layers, 8, "⟨X₀⟩", "autograd", rows=8),
     Case(ladder, 9, "⟨X₀⟩", "jax", rows=16),
+    Case(rings, 10, "⟨X₀⟩", "torch", rows=32),
     Case(ladder, 10, "⟨X₀⟩", "torch", rows=32),
     Case(ladder, 10, "⟨X₀⟩", "jax.jit"),
     Case(arithmetic, 10, "⟨X₀⟩", "torch"),
@@ -159,6 +174,7 @@ CASES = [
     Case(ladder, 14, "probs", "jax"),
     Case(branching, 14, "⟨X₀⟩", "autograd"),
     Case(chemistry, 14, "energy", "torch"),
+    Case(rings, 16, "energy", "autograd"),
     Case(ladder, 16, "⟨X₀⟩", "jax.jit"),
     Case(ladder, 16, "state", "jax.jit", "value"),
     Case(arithmetic, 16, "probs", "autograd", "value"),

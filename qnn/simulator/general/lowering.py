@@ -205,8 +205,7 @@ def observable(operator: Any, n_wires: int) -> Any:
     if not operator.wires:
         raise Unsupported
     if operator.pauli_rep is not None:
-        if np.iscomplex([to_numpy(weight) for weight in operator.pauli_rep.values()]).any():
-            raise Unsupported
+        require_real(operator)
         if qml.math.get_interface(*constants) == "numpy":
             return operator
         return qml.ops.functions.bind_new_parameters(operator, list(map(to_numpy, operator.data)))
@@ -217,6 +216,12 @@ def observable(operator: Any, n_wires: int) -> Any:
     if weights.imag.any():
         raise Unsupported
     return qml.dot(weights.real.tolist(), [qml.prod(*_factors(term)) for term in terms])
+
+
+def require_real(operator: Any) -> None:
+    """Raise `Unsupported` for a Pauli sum with a complex coefficient, as lightning drops it."""
+    if np.iscomplex([to_numpy(weight) for weight in (operator.pauli_rep or {}).values()]).any():
+        raise Unsupported
 
 
 def _factors(term: Any) -> Iterator[Any]:

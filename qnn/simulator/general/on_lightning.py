@@ -14,7 +14,7 @@ from qnn.simulator import memory
 from qnn.simulator.general.adjoint import Adjoint
 from qnn.simulator.general.amplitudes import Amplitudes
 from qnn.simulator.general.internals import Tracing
-from qnn.simulator.general.lowering import Unsupported, lowered, observable
+from qnn.simulator.general.lowering import Unsupported, lowered, observable, require_real
 from qnn.simulator.general.program import Program, State
 from qnn.simulator.general.sampling import Basis, Sampler
 from qnn.simulator.measurements import (
@@ -157,6 +157,7 @@ def _for_shots(process: Any) -> Replacement | None:
         return None
     if operator.batch_size is not None or not operator.wires or any(map(is_traced, operator.data)):
         raise Unsupported
+    require_real(operator)
     if is_mean_of_terms(process) and operator.pauli_rep is None:
         parts, total = term_by_term(process)
         return [_in_numpy(part) for part in parts], total
