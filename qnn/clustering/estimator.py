@@ -247,7 +247,8 @@ class QAOAClustering(ClusterMixin, TransformerMixin, QAOAEstimator):
         rounds = Rounds(
             criterion, n_clusters, bounds, sampler, n_init, patience, max_iter, self.n_jobs
         )
-        if rounds.one_run and self.shots is None and sampler.shots <= BUDGET.shots:
+        default_shots = BUDGET.shots, NOISY_BUDGET.shots
+        if rounds.one_run and self.shots is None and sampler.shots in default_shots:
             # A single circuit has no later round to make up for a miss.
             sampler.shots = max(128, 2 * math.isqrt(n_clusters ** len(criterion)))
         return rounds

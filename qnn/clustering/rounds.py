@@ -56,11 +56,12 @@ class Rounds:
 
     def __iter__(self) -> Iterator[np.ndarray]:
         size = len(self.criterion)
+        one_split = self.n_clusters == 2 and size <= self._settings.width + 1
         if self.n_clusters == 1:
             yield np.zeros(size, dtype=np.int64)
         elif self.one_run:
             yield self._run_whole()
-        elif self.n_clusters == 2 and size <= self._settings.width + 1 and not self.bounds:
+        elif one_split and not (self.bounds or self.sampler.noisy):
             # Every sub-problem holds all the labellings, so there is no local optimum to leave.
             yield self._best(self.criterion, None, methodcaller("start"), self.n_init)[0]
         else:

@@ -175,8 +175,8 @@ class QAOARegressor(RegressorMixin, QAOAEstimator):
         if not self.converged_ and not stopped:
             warnings.warn(
                 f"QAOARegressor has not converged after {self.n_iter_} rounds, so its weights may "
-                "be far from those of least squares. Raise max_iter, or, if features are nearly "
-                "collinear, set alpha above 0.",
+                "be far from the best. Raise max_iter, or, if features are nearly collinear, set "
+                "alpha above 0.",
                 ConvergenceWarning,
                 stacklevel=2,
             )

@@ -22,6 +22,12 @@ VANISHED = 1e-4
 FLAT = 1e-13, 4e-10
 # After this many flat directions, a search among some rows may be quicker than further probes.
 MANY = 4
+# The most rounds of a probe: this many, and twice as many more as the fit itself took.
+PROBE_ROUNDS = 300
+# Of a flat direction, entries below this share of the largest are error.
+NEGLIGIBLE = 1e-8
+# A flat direction is left open if its cosine with the term that would close it is below this.
+LEAST_COSINE = 1e-6
 
 
 class LeastNorm:
@@ -35,8 +41,7 @@ class LeastNorm:
     def __init__(self, table: LeastSquares, sampler: Sampler, one_hot: bool, tol: float) -> None:
         self._table, self._sampler, self._one_hot, self._tol = table, sampler, one_hot, tol
         self.converged = False
-        # The most rounds of a probe. It grows with the rounds that the fit itself took.
-        self._patience = 300
+        self._probe_rounds = PROBE_ROUNDS
 
     def rounds(self, start: np.ndarray, max_iter: int) -> Iterator[None]:
         """Yield after each round, and end once converged."""
@@ -64,7 +69,7 @@ class LeastNorm:
         self.weights, self.loss, self.converged = state.weights, state.loss, state.converged
         for _ in _advance(state, most):
             self.loss, self.converged = state.loss, state.converged
-            self._patience += 2
+            self._probe_rounds += 2
             yield
 
     def _refit(self, state: Refinement, most: float = math.inf) -> Iterator[None]:
@@ -80,10 +85,10 @@ class LeastNorm:
         gram = table.gram.copy()
         while (flat := (yield from self._probe(state, gram))) is not None:
             # What is left on the other features is error, which their units could magnify.
-            flat = np.where(np.abs(flat) < 1e-8 * np.abs(flat).max(), 0.0, flat)
+            flat = np.where(np.abs(flat) < NEGLIGIBLE * np.abs(flat).max(), 0.0, flat)
             (normal,) = self._unscaled(flat[None], 2)
             # Closing this one would take weights so large that predictions lost their digits.
-            if normal @ flat < 1e-6 * math.sqrt(flat @ flat):
+            if normal @ flat < LEAST_COSINE * math.sqrt(flat @ flat):
                 break
             compensated.add_outer(gram, normal)
             self.converged, closed = False, closed + 1
@@ -114,7 +119,7 @@ class LeastNorm:
         start[varying] = self._sampler.rng.normal(size=len(varying))
         state.restart(targetless, start)
         noise = self._table.noise.clip(*FLAT)
-        for _ in range(self._patience):
+        for _ in range(self._probe_rounds):
             vector = state.weights
             if vector @ vector < VANISHED**2:
                 break

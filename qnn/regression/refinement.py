@@ -31,6 +31,15 @@ NOISY_CIRCUITS = 32
 FIRST_SPACING, SHRINKING, LEAST_SPACING = 0.3, 0.3, 1e-60
 # A move is about this many spacings long, since it takes several directions at once.
 SPACINGS_A_MOVE = 1.7
+# The damping is at most this share of the gradient over the weights' squared size. After a step
+# that followed rounding, its floor is this many times higher.
+DAMPING_SHARE, DAMPING_BACKOFF = 0.01, 1e3
+# A displacement enters the basis if that multiplies the squared volume by this much.
+LEAST_WIDENING = 1.5
+# Convergence allows for the table's own rounding, up to this many times `tol`.
+MOST_ROUNDING = 1e4
+# The gradient has left a span if less than this share of it is along any of its directions.
+OUTSIDE_SPAN = 1e-4
 # A direction is three vectors: itself, XᵀX times it, and its coordinates in the basis.
 WEIGHTS, IMAGE, COORDINATES = range(3)
 
@@ -69,7 +78,7 @@ class Refinement:
         self._angles = ramp(sampler.depth, *(NOISY_RAMP if sampler.noisy else RAMPS[one_hot]))
         self._circuits = NOISY_CIRCUITS if sampler.noisy else 1
         # Gradients below this share of ‖r‖ may be the table's own rounding.
-        self._rounding = min(max(table.resolution, EPSILON), 1e4 * tol)
+        self._rounding = min(max(table.resolution, EPSILON), MOST_ROUNDING * tol)
         self._span = np.eye(len(start))[table.varying] if span is None else span
         self._gram = table.gram
         self._set_basis(self._span)
@@ -134,13 +143,13 @@ class Refinement:
     @property
     def gradient_leaves_span(self) -> bool:
         """Whether the way down leaves the span. Further rounds would follow it by rounding."""
-        return np.abs(self._span @ self._gradient).max() < 1e-4 * self._gradient_norm
+        return np.abs(self._span @ self._gradient).max() < OUTSIDE_SPAN * self._gradient_norm
 
     def advance(self) -> None:
         """Run one round."""
         # Lengths are measured with XᵀX + damping, or steps would have no bound along collinear
         # features. It falls as the fit closes in.
-        wanted = 0.01 * self._gradient_norm / self._size**2
+        wanted = DAMPING_SHARE * self._gradient_norm / self._size**2
         self._damping = max(min(self._damping, wanted), self._least_damping)
         self._offers = [self._offer(directions) for directions in self._directions()]
         problems = [
@@ -149,6 +158,7 @@ class Refinement:
         ]
         gain = 0.0
         for levels in self._sampler.sample(problems, self._angles):
+            # A new basis withdraws the offers, whose coordinates are in the old one.
             if self._offers:
                 gain += self._take_best(self._offers.pop(0), levels)
         if gain:
@@ -180,7 +190,7 @@ class Refinement:
         step = (points[changes.argmin()] @ directions.reshape(len(directions), -1)).reshape(3, -1)
         self._move(step)
         if self._follows_rounding(step, gain):
-            self._least_damping = min(1e3 * self._damping, 0.01)
+            self._least_damping = min(DAMPING_BACKOFF * self._damping, DAMPING_SHARE)
             self._set_basis(self._span)
         else:
             self._exchange()
@@ -209,6 +219,7 @@ class Refinement:
             yield np.concatenate([rng.choice([*gradient, *recent], 1), members])
 
     def _squared_lengths(self, directions: np.ndarray) -> np.ndarray:
+        """Never quite 0, since they divide."""
         vectors = directions[:, WEIGHTS]
         curvatures = np.abs(np.vecdot(vectors, directions[:, IMAGE]))
         return curvatures + self._damping * np.vecdot(vectors, vectors) + 1e-290
@@ -229,7 +240,7 @@ class Refinement:
         own_lengths = self._squared_lengths(self._displacements)
         widening = coordinates**2 * lengths / own_lengths[:, None]
         entering, leaving = divmod(int(widening.argmax()), len(lengths))
-        if widening[entering, leaving] < 1.5:
+        if widening[entering, leaving] < LEAST_WIDENING:
             return
         length = math.sqrt(own_lengths[entering])
         self._set_member(leaving, self._displacements[entering, WEIGHTS] / length)

@@ -29,12 +29,13 @@ NOISY_SUBSET_BUDGET = Budget(qubits=8, depth=1, shots=32)
 CHOSEN, STATES = 6, 1300
 # For one column or two there are far fewer states, and shots must not come near to listing them.
 STATES_A_SHOT = 8
-# Walks that run side by side, each from columns drawn at random.
-WALKS = 4
+# Walks that run side by side, each from columns drawn at random. On a noisy device a round
+# is a job, which costs far more than its circuits.
+WALKS, NOISY_WALKS = 4, 16
 # After this many rounds without a gain, a walk takes a shot that goes uphill.
 IDLE_ROUNDS = 3
 # The search ends after this many rounds without a better subset, and so many more for each column.
-PATIENCE, PATIENCE_A_COLUMN = 40, 8
+PATIENCE, PATIENCE_A_COLUMN, MAX_PATIENCE = 40, 8, 400
 NOISY_PATIENCE = 8
 # With each idle round, a window strays by about this many more ranks from the best-looking swaps.
 STRAYING = 3.0
@@ -61,14 +62,15 @@ class SubsetSearch:
         self._gram = table.gram[0][np.ix_(kept, kept)]
         count = min(count, len(table.varying))
         self._window = _window_shape(count, len(table.varying) - count, sampler.max_qubits)
-        self._patience = NOISY_PATIENCE if sampler.noisy else PATIENCE + PATIENCE_A_COLUMN * count
+        patience = min(PATIENCE + PATIENCE_A_COLUMN * count, MAX_PATIENCE)
+        self._patience = NOISY_PATIENCE if sampler.noisy else patience
         self._shots = shots
         if shots is None and sampler.builtin:
             states = math.comb(sum(self._window), self._window[0])
             self._shots = min(sampler.shots, math.ceil(states / STATES_A_SHOT))
         self._walks = [
             _Walk(self._gram, sampler.rng.permutation(len(table.varying))[:count])
-            for _ in range(WALKS)
+            for _ in range(NOISY_WALKS if sampler.noisy else WALKS)
         ]
         self._keep(self._walks[0])
         self.settled = not all(self._window)
@@ -78,9 +80,8 @@ class SubsetSearch:
         sampler = self._sampler
         problems = [walk.pose(*self._window, sampler.rng) for walk in self._walks]
         angles = default_ramp(problems[0], sampler.mixer, sampler.depth)
-        for walk, shots in zip(
-            self._walks, sampler.sample(problems, angles, self._shots), strict=True
-        ):
+        samples = sampler.sample(problems, angles, self._shots)
+        for walk, shots in zip(self._walks, samples, strict=True):
             walk.move(shots)
         self._idle_rounds += 1
         leader = min(self._walks, key=lambda walk: walk.loss)
@@ -111,9 +112,8 @@ class _Walk:
         """The problem of choosing `n_chosen` columns of a new window."""
         if self._swaps is None:
             self._swaps = swap_losses(self._gram, self.columns)
-        places, others = _draw_window(
-            self._swaps, n_chosen, n_others, rng, 1.0 + STRAYING * self._idle_rounds
-        )
+        spread = 1.0 + STRAYING * self._idle_rounds
+        places, others = _draw_window(self._swaps, n_chosen, n_others, rng, spread)
         self._fixed = np.delete(self.columns, places)
         self._offered = np.concatenate([self.columns[places], others])
         self._rest = remainder(self._gram, self._fixed, self._offered)
@@ -175,7 +175,8 @@ def _partners(swaps: np.ndarray, places: np.ndarray, skips: np.ndarray) -> np.nd
     for n in range(len(skips)):
         losses = swaps[places[n % len(places)]].copy()
         losses[others[:n]] = np.inf
-        for _ in range(1 + min(int(skips[n]), len(losses) - len(swaps) - n - 1)):
+        left = len(losses) - len(swaps) - n
+        for _ in range(min(1 + int(skips[n]), left)):
             others[n] = losses.argmin()
             losses[others[n]] = np.inf
     return others

@@ -196,3 +196,13 @@ def test_iris_on_a_noisy_device_takes_few_jobs_and_few_shots(batches):
     assert model.cost_ <= 1.01 * 78.851441
     assert len(batches) <= 26
     assert model.shots_ <= 2**model.n_qubits_ / 16
+
+
+def test_qaoa_beats_uniform_draws_under_noise():
+    X = seven_blobs()[0]
+    ours, theirs = (
+        kind(7, device="ibm:fake_fez", random_state=0).fit(X).cost_
+        for kind in (QAOAClustering, uniform(QAOAClustering))
+    )
+    assert ours == pytest.approx(QAOAClustering(7, random_state=0).fit(X).cost_, rel=0.01)
+    assert ours < 0.98 * theirs

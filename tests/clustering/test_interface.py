@@ -17,6 +17,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from qnn import QAOAClustering, TooLargeError
+from qnn.storage.migrations import migrate
 
 FRAME = load_iris(as_frame=True).data
 IRIS = FRAME.to_numpy()
@@ -126,6 +127,16 @@ def test_seeds_repeat_whatever_the_jobs_and_spare_the_global_state():
     with parallel_config("threading"):
         assert outcome(0) == outcome(0) == outcome(0, n_jobs=2) != outcome(1)
     assert pickle.dumps(np.random.get_state()) == before  # noqa: NPY002
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "precomputed"])
+def test_a_model_of_the_first_format_predicts_as_it_did(metric):
+    X = cdist(IRIS, IRIS) if metric == "precomputed" else IRIS
+    model = QAOAClustering(3, metric=metric, random_state=0, max_iter=1).fit(X)
+    expected = model.transform(X)
+    del model.sample_weight_
+    migrate("QAOAClustering", {}, vars(model), version=1)
+    np.testing.assert_array_equal(model.transform(X), expected)
 
 
 def test_a_refit_keeps_nothing_of_the_last_fit():

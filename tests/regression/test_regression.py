@@ -1,6 +1,7 @@
 import itertools
 import pickle
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -297,11 +298,23 @@ def test_on_a_pennylane_device(encoding):
     assert model.n_qubits_ <= model.max_qubits_ == 9
 
 
-def test_diabetes_on_a_noisy_device_takes_few_jobs_and_few_shots():
+def test_diabetes_on_a_noisy_device_takes_few_jobs_and_few_shots(monkeypatch):
+    draw, deviations = Sampler._draw, []
+
+    def recorded(self, problems, angles, shots):
+        samples = draw(self, problems, angles, shots)
+        for problem, levels in zip(problems, samples, strict=True):
+            mean, deviation = problem.moments
+            deviations.extend((problem.costs(levels) - mean) / deviation)
+        return samples
+
+    monkeypatch.setattr(Sampler, "_draw", recorded)
     X, y = load_diabetes(return_X_y=True)
     model = regressor(device="ibm:fake_fez").fit(X, y)
     assert model.score(X, y) > Ridge(0).fit(X, y).score(X, y) - 0.002
     assert model.n_iter_ <= 15
+    # Uniform shots would fit too, but their mean is 0.
+    assert np.mean(deviations) < -0.2
     assert model.shots_ <= 2**model.n_qubits_ / 16
 
 
@@ -311,6 +324,11 @@ def test_seeds_repeat_and_a_refit_equals_a_fresh_fit():
     fresh, other = clone(used).fit(*second), regressor(random_state=1).fit(*second)
     np.testing.assert_array_equal(used.fit(*second).history_, fresh.history_)
     assert other.history_[:5].tolist() != fresh.history_[:5].tolist()
+
+
+def test_a_model_of_the_first_format_has_fitted_every_column():
+    model = qnn.load(Path(__file__).parents[1] / "storage" / "version1" / "regressor.qnn")
+    assert model.support_.tolist() == [True, True]
 
 
 def test_in_a_grid_search_on_a_data_frame():
