@@ -28,12 +28,13 @@ def run(quick):
     tables = [
         ("diabetes", *datasets.load_diabetes(return_X_y=True)),
         ("wine's alcohol", wine[:, 1:], wine[:, 0]),
+        ("breast cancer", *datasets.load_breast_cancer(return_X_y=True)),
         ("20 features, correlation 0.9", *correlated(500, 20, 0.9)),
     ]
     for name, X, k in points[: 1 if quick else None]:
         yield from clustering(name, X, k, 1 if quick else 10 if name == "iris" else 3)
     for name, X, y in tables[: 0 if quick else None]:
-        yield from regression(name, X, y, 10 if name == "diabetes" else 2)
+        yield from regression(name, X, y, 5 if name == "diabetes" else 1)
 
 
 def bill(case, model, *data):

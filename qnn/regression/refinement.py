@@ -25,8 +25,9 @@ FADING = 1 - 1 / MEMORIES[:, None, None]
 # The γ and β of the ramp, for one-hot steps and for binary ones.
 RAMPS = {True: (1.8, 0.4), False: (1.8, 0.6)}
 NOISY_RAMP = 1.0, 0.9
-# On a noisy device a round is a job, which costs far more than its shots, so it has many circuits.
-NOISY_CIRCUITS = 32
+# On a noisy device a round is a job, which costs far more than its shots, so it has many circuits:
+# this many for each feature, within these limits.
+CIRCUITS_A_FEATURE, NOISY_CIRCUITS = 3, (32, 128)
 # The grid's first spacing, in the scaled target's norm. A round without a gain shrinks it.
 FIRST_SPACING, SHRINKING, LEAST_SPACING = 0.3, 0.3, 1e-60
 # A move is about this many spacings long, since it takes several directions at once.
@@ -76,7 +77,8 @@ class Refinement:
         self._values = STEP_LEVELS if one_hot else STEP_PRECISION
         self._width = sampler.max_qubits // len(self._values)
         self._angles = ramp(sampler.depth, *(NOISY_RAMP if sampler.noisy else RAMPS[one_hot]))
-        self._circuits = NOISY_CIRCUITS if sampler.noisy else 1
+        noisy_circuits = int(np.clip(CIRCUITS_A_FEATURE * len(start), *NOISY_CIRCUITS))
+        self._circuits = noisy_circuits if sampler.noisy else 1
         # Gradients below this share of ‖r‖ may be the table's own rounding.
         self._rounding = min(max(table.resolution, EPSILON), MOST_ROUNDING * tol)
         self._span = np.eye(len(start))[table.varying] if span is None else span

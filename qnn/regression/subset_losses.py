@@ -4,9 +4,9 @@ import numpy as np
 
 from qnn._compiled import compiled
 
-# What is left of a column's squared norm is rounding if it is below this.
-DEPENDENT = 1e-13
-# This ridge keeps the guesses at swaps finite among collinear columns. No loss includes it.
+# A ridge just above the rounding of XᵀX. Without it, nearly collinear columns could seem to gain.
+RIDGE = 5e-15
+# This larger one keeps the guesses at swaps finite among collinear columns. No loss includes it.
 GUESS_RIDGE = 1e-10
 
 
@@ -14,7 +14,7 @@ GUESS_RIDGE = 1e-10
 def remainder(gram: np.ndarray, fitted: np.ndarray, others: np.ndarray) -> np.ndarray:
     """The Gram matrix of the residuals of `others` and of the target, after fitting `fitted`.
 
-    This is Gaussian elimination. It passes over any column that the earlier ones explain.
+    This is Gaussian elimination. It passes over a column of which rounding has left nothing.
     """
     order = np.concatenate((fitted, others, np.array([len(gram) - 1])))
     size, count = len(order), len(fitted)
@@ -23,7 +23,7 @@ def remainder(gram: np.ndarray, fitted: np.ndarray, others: np.ndarray) -> np.nd
         for j in range(i, size):
             matrix[i, j] = gram[order[i], order[j]]
     for pivot in range(count):
-        if matrix[pivot, pivot] > DEPENDENT:
+        if matrix[pivot, pivot] > RIDGE / 2:
             for i in range(pivot + 1, size):
                 factor = matrix[pivot, i] / matrix[pivot, pivot]
                 row, pivot_row = matrix[i, i:], matrix[pivot, i:]

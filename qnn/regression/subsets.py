@@ -16,7 +16,7 @@ from qnn.qaoa.problem import Problem
 from qnn.qaoa.sampler import Budget, Sampler
 from qnn.regression.least_squares import LeastSquares
 from qnn.regression.subset_losses import (
-    DEPENDENT,
+    RIDGE,
     losses_of,
     quadratic_model,
     remainder,
@@ -39,6 +39,8 @@ PATIENCE, PATIENCE_A_COLUMN, MAX_PATIENCE = 40, 8, 400
 NOISY_PATIENCE = 8
 # With each idle round, a window strays by about this many more ranks from the best-looking swaps.
 STRAYING = 3.0
+# Scaled losses, which start near 1, are equal if they differ by less.
+ROUNDING = 1e-13
 
 
 class SubsetSearch:
@@ -60,6 +62,7 @@ class SubsetSearch:
         self._n_features = len(table.units)
         kept = np.append(table.varying, self._n_features)
         self._gram = table.gram[0][np.ix_(kept, kept)]
+        self._gram[np.diag_indices(len(table.varying))] += RIDGE
         count = min(count, len(table.varying))
         self._window = _window_shape(count, len(table.varying) - count, sampler.max_qubits)
         patience = min(PATIENCE + PATIENCE_A_COLUMN * count, MAX_PATIENCE)
@@ -97,7 +100,7 @@ class SubsetSearch:
         # Constant columns make up the number, if too few vary.
         self.support[np.flatnonzero(~self.support)[: self._count - len(columns)]] = True
         self.weights = np.zeros(self._n_features)
-        solved = np.linalg.lstsq(gram[np.ix_(columns, columns)], gram[columns, -1], DEPENDENT)
+        solved = np.linalg.lstsq(gram[np.ix_(columns, columns)], gram[columns, -1], ROUNDING)
         self.weights[self._varying[columns]] = solved[0]
 
 
@@ -141,7 +144,7 @@ class _Walk:
 
 def _gains(new: float, old: float) -> bool:
     """Whether a scaled loss is lower by more than rounding."""
-    return new < old - DEPENDENT
+    return new < old - ROUNDING
 
 
 def _window_shape(n_chosen: int, n_others: int, max_qubits: int) -> tuple[int, int]:

@@ -71,6 +71,14 @@ def test_more_columns_than_help(k):
     assert loss(model, padded, y) == pytest.approx(residual(X, y, [0, 1, 2]))
 
 
+def test_rounding_among_nearly_collinear_columns_is_not_taken_for_a_gain():
+    x = np.linspace(0, 1, 80)
+    X = x[:, None] ** np.arange(1, 15)
+    y = np.sin(9 * x) + 0.01 * np.random.default_rng(0).normal(size=80)
+    best = min(residual(X, y, list(columns)) for columns in combinations(range(14), 11))
+    assert loss(regressor(11).fit(X, y), X, y) < 1.05 * best
+
+
 def test_more_columns_than_rows():
     X, y = sparse_table(40, 300, 5, 0.7, noise=0)
     assert loss(regressor(5).fit(X, y), X, y) < 1e-18
