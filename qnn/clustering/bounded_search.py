@@ -39,9 +39,9 @@ class BoundedSearch(Search):
 
     def _grown(self, labels: np.ndarray) -> bool:
         sizes = np.bincount(labels)
-        return (
-            len(sizes) == self.n_clusters if self.bounds.least else sizes.max() <= self.bounds.most
-        )
+        if self.bounds.least:
+            return len(sizes) == self.n_clusters
+        return sizes.max() <= self.bounds.most
 
     def _split_while_possible(self, labels: np.ndarray) -> Procedure[np.ndarray]:
         labels = labels.copy()
@@ -141,6 +141,7 @@ class BoundedSearch(Search):
         self, labels: np.ndarray, tolerance: float, *, thorough: bool = False, **options: Any
     ) -> Procedure[np.ndarray]:
         """Re-split pairs, and pass nodes round cycles of clusters where no pair has room."""
+        by_pairs: Callable[..., Procedure[np.ndarray]]
         by_pairs = partial(super()._descend, tolerance=tolerance, **options)
         if self.n_clusters == 2:
             return (yield from by_pairs(labels, thorough=thorough))

@@ -66,8 +66,8 @@ class BoundedSplit(Split):
         order = np.argsort(-gains)
         ranked = [gains[side] for side in self._by_side(order)]
         shorter = min(map(len, ranked))
-        swaps = np.count_nonzero(ranked[0][:shorter] + ranked[1][:shorter] > 0)
-        unmatched = [min(np.count_nonzero(ranked[i] > 0) - swaps, room[i]) for i in (0, 1)]
+        swaps = int(np.sum(ranked[0][:shorter] + ranked[1][:shorter] > 0))
+        unmatched = [min(int(np.sum(ranked[i] > 0)) - swaps, room[i]) for i in (0, 1)]
         # Half as many again as seem to gain, on each side, as in a free split.
         span = min(3 * (swaps + max(*unmatched, 0)), reach)
         size = max(1, min(math.ceil(span / self._qubits), shorter))

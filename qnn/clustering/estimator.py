@@ -19,11 +19,9 @@ from qnn.clustering.criteria import Criterion, Graph, Points
 from qnn.clustering.rounds import Rounds
 from qnn.qaoa.estimator import QAOAEstimator
 from qnn.qaoa.inputs import adjacency
-from qnn.qaoa.sampler import Budget
+from qnn.qaoa.sampler import NOISY_BUDGET, Budget
 
 BUDGET = Budget(qubits=24, depth=6, shots=32)
-# On a noisy device a variable is one qubit, and the shots are a sixteenth of the states.
-NOISY_BUDGET = Budget(qubits=8, depth=1, shots=16)
 MAX_ROUNDS = 50
 # Bounds the memory of `predict`, to 32 MiB an array.
 DISTANCES_AT_ONCE = 2**22
@@ -145,7 +143,7 @@ class QAOAClustering(ClusterMixin, TransformerMixin, QAOAEstimator):
         bounded = self.size_min is not None or self.size_max is not None
         weights = _checks.sample_weights(sample_weight, X.shape[0])
         weights = inputs.searched_weights(weights, bounded)
-        if (n_rows := np.count_nonzero(weights)) < n_clusters:
+        if (n_rows := int(np.count_nonzero(weights))) < n_clusters:
             raise ValueError(
                 f"There are more clusters than points: n_clusters={n_clusters} and "
                 f"n_samples={n_rows}{'' if weights.all() else ' with a weight above 0'}. Ask for "
@@ -161,12 +159,13 @@ class QAOAClustering(ClusterMixin, TransformerMixin, QAOAEstimator):
             criterion, unit = inputs.from_points(X, weights, name, self.metric, parameters)
         rounds = self._rounds(criterion, n_clusters, bounds)
         history: list[float] = []
-        kept = None
+        kept: np.ndarray | None = None
         with progress_bar(self.progress, "Clustering", unit="round") as bar:
             # Each round leaves a whole model, in case a later one is interrupted.
             for labels in map(_by_first_appearance, rounds):
                 if kept is None or not np.array_equal(labels, kept):
-                    self.objective_, self.metric_params_, kept = name, parameters, labels
+                    kept = labels
+                    self.objective_, self.metric_params_ = name, parameters
                     self._keep(labels, criterion, unit, X, weights, pairwise)
                 history.append(self.cost_)
                 self.history_, self.n_iter_ = np.array(history), len(history)
@@ -240,7 +239,7 @@ class QAOAClustering(ClusterMixin, TransformerMixin, QAOAEstimator):
     def _rounds(self, criterion: Criterion, n_clusters: int, bounds: Bounds | None) -> Rounds:
         n_init = _checks.integer("n_init", self.n_init)
         patience = _checks.integer("patience", self.patience, 0)
-        sampler = self._sampler(BUDGET, NOISY_BUDGET)
+        sampler = self._sampler(BUDGET)
         _checks.integer("max_qubits", sampler.max_qubits, 2)
         default = 1 if sampler.noisy else MAX_ROUNDS
         max_iter = _checks.integer("max_iter", default if self.max_iter is None else self.max_iter)
@@ -326,7 +325,7 @@ def _means(X: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray
     # Under "nan_euclidean", a centre is the mean of the cells that are there.
     for cluster in np.flatnonzero(np.isnan(means).any(axis=1)):
         cells = np.ma.masked_invalid(X[labels == cluster])
-        means[cluster] = np.ma.average(cells, 0, weights[labels == cluster]).filled(np.nan)
+        means[cluster] = np.ma.filled(np.ma.average(cells, 0, weights[labels == cluster]), np.nan)
     return means
 
 

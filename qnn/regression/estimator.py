@@ -15,7 +15,7 @@ from qnn._training import Callback, Step, progress_bar
 from qnn.errors import TooLargeError
 from qnn.qaoa.estimator import QAOAEstimator
 from qnn.qaoa.problem import Problem
-from qnn.qaoa.sampler import Budget, Sampler
+from qnn.qaoa.sampler import NOISY_BUDGET, Budget, Sampler
 from qnn.regression.grid_search import NOISY_GRID_BUDGET, GridSearch, grid_budget
 from qnn.regression.least_norm import LeastNorm
 from qnn.regression.least_squares import Grid, LeastSquares
@@ -27,8 +27,6 @@ MAX_FEATURES = 5000
 MAX_LEVELS = 256
 # By encoding: a few thousand states a circuit, and far fewer shots.
 QUBITS = {"one-hot": 24, "binary": 12}
-# On a noisy device: four directions of two bits each, and shots for a sixteenth of the states.
-NOISY_BUDGET = Budget(qubits=8, depth=1, shots=16)
 # The default `tol`. On a noisy device it is looser and rounds are few, since each is a job, for
 # which IBM bills about 2 s.
 TOL, NOISY_TOL, NOISY_ROUNDS = 1e-14, 3e-3, 26
@@ -155,7 +153,7 @@ class QAOARegressor(RegressorMixin, QAOAEstimator):
             rounds = self._weight_rounds(table, plan)
         else:
             rounds = self._subset_rounds(
-                table, plan, lambda kept: self._table(X[:, kept], y, weights)
+                table, plan, plan.n_columns, lambda kept: self._table(X[:, kept], y, weights)
             )
         try:
             with progress_bar(self.progress, "QAOARegressor", unit="round") as bar:
@@ -200,10 +198,14 @@ class QAOARegressor(RegressorMixin, QAOAEstimator):
         return Problem(plain.matrix, plain.encoding.groups, float(gram[-1, -1]))
 
     def _subset_rounds(
-        self, table: LeastSquares, plan: _Plan, table_of: Callable[[np.ndarray], LeastSquares]
+        self,
+        table: LeastSquares,
+        plan: _Plan,
+        count: int,
+        table_of: Callable[[np.ndarray], LeastSquares],
     ) -> Iterator[float]:
         """Choose the columns, and then refine their weights. Yields the mean loss of each round."""
-        search = SubsetSearch(table, plan.sampler, plan.n_columns, self.shots)
+        search = SubsetSearch(table, plan.sampler, count, self.shots)
         self.support_, self.coef_ = search.support, search.weights * table.units
         while not search.settled:
             search.advance()

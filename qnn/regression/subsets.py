@@ -113,8 +113,6 @@ class _Walk:
 
     def pose(self, n_chosen: int, n_others: int, rng: np.random.Generator) -> Problem:
         """The problem of choosing `n_chosen` columns of a new window."""
-        if self._swaps is None:
-            self._swaps = swap_losses(self._gram, self.columns)
         spread = 1.0 + STRAYING * self._idle_rounds
         places, others = _draw_window(self._swaps, n_chosen, n_others, rng, spread)
         self._fixed = np.delete(self.columns, places)
@@ -139,7 +137,7 @@ class _Walk:
 
     def _go_to(self, columns: np.ndarray, loss: float) -> None:
         self.columns, self.loss, self._idle_rounds = columns, loss, 0
-        self._swaps: np.ndarray | None = None
+        self._swaps = swap_losses(self._gram, columns)
 
 
 def _gains(new: float, old: float) -> bool:

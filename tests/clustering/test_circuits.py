@@ -188,7 +188,8 @@ def test_four_points_on_a_noisy_device(objective, most_jobs, batches):
     model = QAOAClustering(2, objective, device="ibm:fake_fez", random_state=0).fit(FOUR)
     assert model.labels_.tolist() == [0, 1, 0, 1]
     assert 1 <= len(batches) <= most_jobs
-    assert 0.3 < model.valid_share_ < 1
+    # A two-level variable is one qubit there, so no shot is lost.
+    assert model.valid_share_ == 1
 
 
 def test_iris_on_a_noisy_device_takes_few_jobs_and_few_shots(batches):
