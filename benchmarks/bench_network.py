@@ -128,16 +128,21 @@ def recall_rates(probes):
 def born_gradient(quick):
     sizes = [2, 3] if quick else [5, 6]
     net, weights = qnn.Network(sizes, encoding="basis"), np.linspace(0, 1, 2 ** sizes[1])
-    params, stock = net.init(0), stock_neuron.born_machine(*sizes)
-    ours, theirs = (
-        lambda p, _, probs=probs: probs(p) * weights
-        for probs in (net.probs, lambda p: stock(*net.unpack(p)[0]))
-    )
     case = f"Born machine {sizes[0]}-{sizes[1]}, value and gradient"
-    works = [autograd_step(each, params, 0) for each in (ours, theirs)]
-    mine, plain, jitted = in_turns([*works, jax_step(theirs, params, 0)], 0.05 if quick else 1)
-    yield race(case, mine, "default.qubit, autograd", plain, goal=300)
-    yield race(case, mine, "default.qubit, jax.jit", jitted, goal=2)
+
+    def stock(projected):
+        circuit = stock_neuron.born_machine(*sizes, projected)
+        return lambda p, weights: circuit(*net.unpack(p)[0]) * weights
+
+    arguments = net.init(0), weights
+    works = [
+        autograd_step(lambda p, weights: net.probs(p) * weights, *arguments),
+        jax_step(stock(projected=True), *arguments),
+    ]
+    ours, jitted = in_turns(works, 0.05 if quick else 1)
+    plain = once(autograd_step(stock(projected=False), *arguments))
+    yield race(case, ours, "QNode on default.qubit", plain, goal=300)
+    yield race(case, ours, "default.qubit with projectors, jax.jit", jitted, goal=2)
 
 
 def born_divergences():

@@ -69,8 +69,11 @@ def neuron_by_neuron(width):
     return outputs
 
 
-def born_machine(n_in, n_out):
-    """(weights, bias) → the outputs' joint distribution, on one ancilla that is postselected."""
+def born_machine(n_in, n_out, projected):
+    """(weights, bias) → the outputs' joint distribution, on one ancilla that is postselected.
+
+    A measurement costs default.qubit a wire. A projector costs none, but runs on no hardware.
+    """
 
     @qml.qnode(qml.device("default.qubit", seed=0), diff_method="backprop")
     def circuit(weights, bias):
@@ -84,7 +87,7 @@ def born_machine(n_in, n_out):
                 qml.RY(2 * sign * bias[j], target)
 
             block(1, rotate, n_in + 1 + j, iter([n_in]))
-            qml.measure(n_in, postselect=0)
+            qml.Projector([0], n_in) if projected else qml.measure(n_in, postselect=0)
         return qml.probs(wires=range(n_in + 1, n_in + 1 + n_out))
 
     return circuit

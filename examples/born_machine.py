@@ -42,11 +42,10 @@ if __name__ == "__main__":
         net, params, divergences[name] = learn(sizes, data)
         samples = net.sample(params, 1000)
         valid_shares[name] = (samples[:, None] == data).all(2).any(1).mean()
-        print(
-            f"{name}: KL divergence {divergences[name]:.4f}; {valid_shares[name]:.1%} of samples are "
-            f"in the data, against {len(data) / 2 ** sizes[-1]:.1%} of uniform ones. "
-            f"{net.success_probability(params, every_string(sizes[0])).mean():.2g} of shots succeed."
-        )
+        success = net.success_probability(params, every_string(sizes[0])).mean()
+        print(f"{name}: KL divergence {divergences[name]:.4f}; {success:.2g} of shots succeed")
+        uniform = len(data) / 2 ** sizes[-1]
+        print(f"  In the data: {valid_shares[name]:.1%} of samples, {uniform:.1%} of uniform ones")
         for row, strings, label in zip(rows, (data, samples), ("data", "samples"), strict=True):
             row[0].set_ylabel(f"{name}\n{label}", rotation=0, ha="right", va="center")
             for ax, bits in zip(row, strings, strict=False):

@@ -11,13 +11,15 @@ import qnn
 inputs = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
 
 
-def learn(sizes, labels, inputs=inputs, device=None, restarts=8):
+def learn(sizes, labels, inputs=inputs, device=None, restarts=30):
     """Maximise the agreement of output and label, and return each input's own output."""
     net, rng = qnn.Network(sizes, encoding="basis", device=device), np.random.default_rng(0)
     best, lowest = None, np.inf
     for _ in range(restarts):
-        params, optimiser = pnp.array(rng.uniform(0, np.pi, net.n_params)), qml.AdamOptimizer(0.1)
-        for _ in range(50):
+        # A single neuron needs the activation's whole period for XOR.
+        params = net.init(rng) if len(sizes) > 2 else pnp.array(rng.uniform(0, np.pi, net.n_params))
+        optimiser = qml.AdamOptimizer(0.1)
+        for _ in range(80):
             params, loss = optimiser.step_and_cost(
                 lambda params: 1 - net.agreement(params, inputs, labels, equal_rows=True).mean(),
                 params,

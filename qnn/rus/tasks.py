@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pennylane as qml
@@ -16,10 +16,8 @@ from qnn.devices.survivors import note_survivors
 from qnn.errors import NoSurvivorsError
 from qnn.rus import closed_form, readout, shift_rule
 from qnn.rus.circuit import NetworkCircuit, rus_neuron
+from qnn.rus.spec import NeuronSpec
 from qnn.simulator import memory
-
-if TYPE_CHECKING:
-    from qnn.rus.neuron import Neuron
 
 # A run is refused when it is more likely than not to keep nothing.
 FEWEST_SURVIVORS = 0.5
@@ -30,7 +28,7 @@ class _NeuronCircuits(readout.PostselectedCircuits):
 
     angles: Any
 
-    def __init__(self, neuron: "Neuron", backprop: bool) -> None:
+    def __init__(self, neuron: NeuronSpec, backprop: bool) -> None:
         super().__init__(neuron.executor, neuron.shots, backprop, [neuron.order])
         self.neuron = neuron
 
@@ -46,7 +44,7 @@ class _NeuronCircuits(readout.PostselectedCircuits):
 class LogPairs(_NeuronCircuits):
     """log P(success, output = 0 and 1) on a new last axis, in the angles' own framework."""
 
-    def __init__(self, neuron: "Neuron", theta: Any) -> None:
+    def __init__(self, neuron: NeuronSpec, theta: Any) -> None:
         super().__init__(neuron, backprop=True)
         self.theta, self.shape = theta, (1, math.prod(theta.shape))
 
@@ -68,7 +66,7 @@ class LogPairs(_NeuronCircuits):
 class Pairs(_NeuronCircuits):
     """P(success, output = 0 and 1) and, if asked, its derivative: shape (1 or 2, 2, angles)."""
 
-    def __init__(self, neuron: "Neuron", theta: np.ndarray, gradient: bool) -> None:
+    def __init__(self, neuron: NeuronSpec, theta: np.ndarray, gradient: bool) -> None:
         super().__init__(neuron, backprop=False)
         self.theta, self.gradient = theta, gradient
         self.shifts, self.weights = neuron.rule(gradient)
@@ -144,7 +142,7 @@ class Activations:
     not to be used.
     """
 
-    neuron: "Neuron"
+    neuron: NeuronSpec
     theta: np.ndarray
     gradient: bool
 
