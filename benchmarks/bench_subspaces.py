@@ -68,7 +68,7 @@ def against_ffsim(n: int, k: int) -> Iterator[Race]:
         return state
 
     def layer_at_once(state: np.ndarray, beta: float) -> np.ndarray:
-        """A chain of hops is one rotation of the orbitals, which no other graph's mixer is."""
+        """Hops along a chain are free fermions, so a layer is one rotation of the orbitals."""
         layer = np.eye(n, dtype=complex)
         for a, b in chain:
             layer[[a, b]] = np.cos(beta) * layer[[a, b]] - 1j * np.sin(beta) * layer[[b, a]]
@@ -82,8 +82,9 @@ def against_ffsim(n: int, k: int) -> Iterator[Race]:
 
     case = f"{n} wires at weight {k}, chain mixer, depth 3: energy through the engine"
     ours = timed(lambda: ansatz.run(table, angles).expectation(table), 0.5)
-    for peer, mix in (("gate by gate", gate_by_gate), ("a layer at once", layer_at_once)):
-        yield race(case, ours, f"ffsim, {peer}", partial(on_ffsim, mix), goal=50, budget=0.5)
+    # The second way works for a chain alone, and is held to the goal for any peer.
+    for way, mix, goal in (("gate by gate", gate_by_gate, 50), ("layer at once", layer_at_once, 2)):
+        yield race(case, ours, f"ffsim, {way}", partial(on_ffsim, mix), goal=goal, budget=0.5)
 
 
 def run(quick: bool) -> Iterator[Race | Figure]:

@@ -59,10 +59,10 @@ def _rotate(
             old = [[m[p] if vector else m.scalar(p) for p in places] for m in memories]
             for memory, (a_re, a_im, b_re, b_im) in zip(memories, old, strict=True):
                 if y:
-                    new = c * a_re - s * b_re, c * a_im - s * b_im
+                    new = [c * a_re - s * b_re, c * a_im - s * b_im]
                     new += c * b_re + s * a_re, c * b_im + s * a_im
                 else:
-                    new = c * a_re + s * b_im, c * a_im - s * b_re
+                    new = [c * a_re + s * b_im, c * a_im - s * b_re]
                     new += c * b_re + s * a_im, c * b_im - s * a_re
                 for place, value in zip(places, new, strict=True):
                     memory[place] = value

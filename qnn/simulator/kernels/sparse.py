@@ -87,7 +87,7 @@ class FixedWeightMixer(SparseMixer):
 
     Args:
         basis: The variable.
-        gates: For each gate in order, its two wires and whether it is about Y. If so, a < b.
+        gates: For each gate in order, its two wires a < b, and whether it is about Y.
         columns: The joint number of levels of the other variables.
     """
 
@@ -108,7 +108,7 @@ class FixedWeightMixer(SparseMixer):
             idle = list(islice((wire for wire in inward if wire not in wires), width - len(wires)))
             self._wires.append(np.array(sorted([*wires, *idle])))
             place = {wire: index for index, wire in enumerate(self._wires[-1].tolist())}
-            listed = [number[tuple(sorted(place[w] for w in gates[g][:2]))] for g in members]
+            listed = [number[place[gates[g][0]], place[gates[g][1]]] for g in members]
             self._stages.append(np.column_stack([members, listed, [gates[g][2] for g in members]]))
 
         self._weights = weights = _moving_weights(basis, width)

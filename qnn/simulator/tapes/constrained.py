@@ -101,7 +101,8 @@ class ConstrainedBlock:
             (r.fused, r.slots) for layer in self.layers.values() for r in layer
         )
         # With one angle, which pairs turn does not depend on it.
-        self._moves = {(fused, (1.0,)): None for fused, slots in rotations if len(slots) == 1}
+        single = [(fused, (1.0,)) for fused, slots in rotations if len(slots) == 1]
+        self._moves: dict[subspace.Move, None] = dict.fromkeys(single)
         self._of_many_angles = [(fused, slots) for fused, slots in rotations if len(slots) > 1]
 
     def _local(self, gate: Gate) -> Gate:

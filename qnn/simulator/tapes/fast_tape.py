@@ -42,7 +42,7 @@ class FastTape(_frameworks.Function):
         screen(tape.operations, len(labels))
         self._reader = reader = OperationReader(labels)
         with qml.QueuingManager.stop_recording():
-            measurements, rotations = tape.measurements, []
+            measurements, rotations = tape.measurements, list[Any]()
             if tape.shots:
                 measurements, rotations = sampling.in_z_basis(measurements, labels)
             self._readouts = [readout.read(m, reader, bool(tape.shots)) for m in measurements]

@@ -174,7 +174,9 @@ def exact(run: Run, readouts: Sequence[Readout]) -> np.ndarray:
 
 def pull_back(run: Run, readouts: Sequence[Readout], cotangent: np.ndarray) -> np.ndarray:
     """The gradient of cotangent·exact(run, readouts), which is that of one observable's mean."""
-    weights, rest, flipping = np.zeros(len(run.circuit.words)), [], []
+    weights = np.zeros(len(run.circuit.words))
+    rest: list[tuple[Readout, Any]] = []
+    flipping: list[tuple[Readout, Any]] = []
     ends = np.cumsum([readout.size for readout in readouts])
     for readout, part in zip(readouts, np.split(cotangent, ends[:-1]), strict=True):
         if readout.observable and readout.kind is mp.ExpectationMP:

@@ -96,7 +96,7 @@ class Run:
         columns, layers, mixers = self.layout.count // subspace.basis.count, [], []
         for rotations, slots in self._sparse[index].layers[self._first :]:
             mixer = subspace.mixer(rotations, columns)
-            sources, angles = slots[mixer.sources], np.zeros(mixer.count)
+            sources, angles = slots[mixer.sources], np.zeros(mixer.n_gates)
             np.add.at(angles, mixer.gates, mixer.factors * self.values[sources])
             layers.append((mixer.engine, angles))
             mixers.append((mixer, sources))

@@ -32,7 +32,7 @@ def in_z_basis(measurements: Sequence[Any], labels: Sequence[Hashable]) -> tuple
                 letters[label].add(letter)
     if any(len(used) > 1 for used in letters.values()):
         raise Unfit("shots are taken of one wire in two bases")
-    turned = [(label, *used) for label, used in letters.items() if used - {"Z"}]
+    turned = [(label, min(used)) for label, used in letters.items() if used - {"Z"}]
     if not turned:
         return measurements, []
     gates = [g for w, letter in turned for g in getattr(qml, letter)(w).diagonalizing_gates()]

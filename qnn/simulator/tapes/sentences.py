@@ -33,7 +33,7 @@ def _remembered(sentence: Any, key: Hashable, state: Any, read: Callable[[], Res
     old = _REMEMBERED.get(key)
     # Lists compare by identity first, so the same coefficients are not looked into.
     if old and old[1] == now:
-        return old[2]  # type: ignore[no-any-return]
+        return old[2]
     result = read()
     if len(_REMEMBERED) >= _MOST_REMEMBERED:
         _REMEMBERED.clear()

@@ -108,7 +108,7 @@ class Mixer(NamedTuple):
     """
 
     engine: SparseMixer
-    count: int
+    n_gates: int
     gates: np.ndarray
     sources: np.ndarray
     factors: np.ndarray
@@ -147,7 +147,8 @@ class Subspace:
             else:
                 assert self._states is not None
                 engine, derivatives = _listed_gates(self._states, rotations)
-            entries, gate, source = [], 0, 0
+            entries: list[tuple[int, int, float]] = []
+            gate = source = 0
             for matrix in derivatives:
                 rows, angles = matrix.nonzero()
                 entries += zip(rows + gate, angles + source, matrix[rows, angles], strict=True)
