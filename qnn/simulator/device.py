@@ -16,6 +16,7 @@ from qnn import _checks
 from qnn._arrays import concrete
 from qnn.simulator.evolutions import expand_evolutions
 from qnn.simulator.general import choice
+from qnn.simulator.general.costs import default_is_quicker
 from qnn.simulator.general.internals import Tracing
 from qnn.simulator.measurements import replaced, with_constant_observable
 from qnn.simulator.shifts import measure_second_moments, repaired_gradient
@@ -26,7 +27,11 @@ Tapes = Sequence[QuantumScript]
 NAME = "qnn.simulator"
 # `default.qubit` draws its seed from NumPy's global generator, below this bound.
 _GLOBAL_SEEDS = 10_000_000
-# With this many rows under `vmap`, on this few wires, whole batches beat the engine's loop.
+# On more wires, the time of the state outweighs that of Python, and `default.qubit` always loses.
+_MOST_WIRES_WHOLE = 12
+# A layer that the engine reads whole, in the time of a few gates.
+_LAYERS = (qml.ApproxTimeEvolution, qml.CommutingEvolution, qml.TrotterProduct, qml.ops.Exp)
+# With this many rows under `vmap`, on this few wires, one batch beats the engine's loop even so.
 _MANY_ROWS, _FEW_WIRES = 16, 10
 
 
@@ -102,9 +107,9 @@ class SimulatorDevice(Device):
     def route(self, tape: QuantumScript) -> Route:
         """The path that a tape would take. `qml.workflow.construct_tape` gives a QNode's tape."""
         with qml.QueuingManager.stop_recording():
-            return self._plan(replaced(tape, with_constant_observable)[0], ExecutionConfig())[0]
+            return self._choose(replaced(tape, with_constant_observable)[0], ExecutionConfig())[0]
 
-    def _plan(self, tape: QuantumScript, config: ExecutionConfig) -> tuple[Route, choice.Plan]:
+    def _choose(self, tape: QuantumScript, config: ExecutionConfig) -> tuple[Route, choice.Choice]:
         traced = choice.tracing_of(tape)
         try:
             fast = self._fast_tape(tape, config, traced)
@@ -116,15 +121,17 @@ class SimulatorDevice(Device):
             else:
                 run = partial(fast.exact, choice.result_interface(config))
             # The engine checks its own memory.
-            return Route(True, fast.sizes), choice.Plan(NAME, 0, run)
-        plan = self._chooser.plan(tape, config, traced)
-        return Route(False, reason=reason, device=plan.device), plan
+            return Route(True, fast.sizes), choice.Choice(NAME, 0, run)
+        chosen = self._chooser.choose(tape, config, traced)
+        return Route(False, reason=reason, device=chosen.device), chosen
 
     def _fast_tape(
         self, tape: QuantumScript, config: ExecutionConfig, traced: Tracing | None
     ) -> FastTape:
-        if traced and len(tape.wires) < _FEW_WIRES and traced.rows >= _MANY_ROWS:
-            raise Unfit(f"many rows on fewer than {_FEW_WIRES} wires are quicker as one batch")
+        if _is_quicker_whole(tape, traced, choice.result_interface(config)):
+            raise Unfit(
+                "a batch, a compiled program or a wide matrix on so few wires is quicker whole"
+            )
         if choice.needs_forward_mode(tape, traced):
             raise Unfit("jax's forward mode is used on many results")
         labels = self._chooser.wire_order(tape)
@@ -138,10 +145,10 @@ class SimulatorDevice(Device):
 
     def _run(self, tape: QuantumScript, config: ExecutionConfig) -> Any:
         tape, finish = replaced(tape, with_constant_observable)
-        route, plan = self._plan(tape, config)
+        route, chosen = self._choose(tape, config)
         self.last_route = route
-        choice.require_room(plan, tape, route.reason)
-        return finish([plan.run()])
+        choice.require_room(chosen, tape, route.reason)
+        return finish([chosen.run()])
 
     def execute(self, circuits: Tapes, execution_config: ExecutionConfig | None = None) -> Any:
         config = execution_config or ExecutionConfig()
@@ -196,6 +203,16 @@ class SimulatorDevice(Device):
 
     def compute_vjp(self, circuits: Tapes, cotangents: Any, execution_config: Any = None) -> Any:
         return self._default.compute_vjp(circuits, cotangents, execution_config)
+
+
+def _is_quicker_whole(tape: QuantumScript, traced: Tracing | None, framework: str) -> bool:
+    """Whether `default.qubit` would beat the engine, which takes one row at a time from Python."""
+    if len(tape.wires) > _MOST_WIRES_WHOLE:
+        return False
+    if any(isinstance(operation, _LAYERS) for operation in tape.operations):
+        return traced is not None and traced.rows >= _MANY_ROWS and len(tape.wires) < _FEW_WIRES
+    # Gate by gate, the engine spends about as long in Python as lightning does.
+    return (traced is None or traced.order < 2) and default_is_quicker(tape, traced, framework)
 
 
 @qml.transform

@@ -5,6 +5,7 @@ from copy import copy
 from operator import itemgetter
 from typing import Any
 
+import numpy as np
 import pennylane as qml
 from pennylane.measurements import ExpectationMP, MeasurementProcess
 from pennylane.tape import QuantumScript
@@ -92,7 +93,8 @@ def with_observable(process: Any, observable: Any) -> Any:
 
 def with_constant_observable(process: Any) -> Replacement | None:
     """The measurement with its coefficients as they are now, and any traced ones moved out."""
-    if process.obs is None:
+    # Most observables hold plain numbers, and the fast path should not wait for more than that.
+    if process.obs is None or {float, int, np.float64}.issuperset(map(type, process.obs.data)):
         return None
     observable = up_to_date(process.obs)
     current = process if observable is process.obs else with_observable(process, observable)

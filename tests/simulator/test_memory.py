@@ -23,12 +23,12 @@ def ladder(n_wires, x):
 
 @pytest.fixture
 def budgets(monkeypatch):
-    """The bytes of each plan that the device checks."""
+    """The bytes of each choice that the device checks."""
     seen, check = [], choice.require_room
     monkeypatch.setattr(
         choice,
         "require_room",
-        lambda plan, *rest: (seen.append(plan.peak_bytes), check(plan, *rest)),
+        lambda chosen, *rest: (seen.append(chosen.peak_bytes), check(chosen, *rest)),
     )
     return seen
 
@@ -65,7 +65,7 @@ import autograd, pennylane as qml, psutil
 from qnn.simulator.general import choice
 
 budgets, check = [], choice.require_room
-choice.require_room = lambda plan, *rest: budgets.append(plan.peak_bytes)
+choice.require_room = lambda chosen, *rest: budgets.append(chosen.peak_bytes)
 
 def run(n, measure, derived, shots):
     @qml.qnode(qml.device("qnn.simulator"), shots=shots)

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from qnn import _frameworks
 from qnn.simulator import memory
-from qnn.simulator.general.program import Program, State
+from qnn.simulator.general.native import LightningState, NativeCircuit
 from qnn.simulator.measurements import as_result
 
 # Up to this many wires, a diagonal observable is quicker as a dense matrix than as a sparse one.
@@ -22,14 +22,14 @@ _ONE_FREQUENCY = {
 }
 # The state of the latest value, for its pullback. Only one is kept, since a loss may sum over many
 # circuits before it pulls any back.
-_latest: "WeakKeyDictionary[_Pullback, State]" = WeakKeyDictionary()
+_latest: "WeakKeyDictionary[_Pullback, LightningState]" = WeakKeyDictionary()
 
 
-class Adjoint(_frameworks.Function):
-    """The results of `measurements`, end to end, as a function of the program's traced angles.
+class AdjointFunction(_frameworks.Function):
+    """The results of `measurements`, end to end, as a function of the circuit's traced angles.
 
     Args:
-        program: The gates.
+        circuit: The gates.
         measurements: Each is an `expval` of a lowered observable, or `probs` of given wires.
         batch: The size of the batch, if there is one.
         run_reference: Runs a tape by backpropagation, for derivatives past the first.
@@ -37,12 +37,12 @@ class Adjoint(_frameworks.Function):
 
     def __init__(
         self,
-        program: Program,
+        circuit: NativeCircuit,
         measurements: Sequence[Any],
         batch: int | None,
         run_reference: Callable[[QuantumScript], Any],
     ) -> None:
-        self.program, self._measurements = program, measurements
+        self.circuit, self._measurements = circuit, measurements
         self._run_reference = run_reference
         sizes = [1 if process.obs else 2 ** len(process.wires) for process in measurements]
         self._ends, self._size = np.cumsum(sizes).tolist(), sum(sizes)
@@ -57,21 +57,21 @@ class Adjoint(_frameworks.Function):
 
     def results(self) -> Any:
         """The results in PennyLane's form, in the framework of the angles."""
-        flat = _frameworks.call(self, self.program.angles())
+        flat = _frameworks.call(self, self.circuit.angles())
         # With an ellipsis, one number would come as an array, which cannot be rounded.
         rows = (slice(None),) * (len(self.shape) - 1)
         spans = zip(self._measurements, [0, *self._ends], self._ends, strict=False)
         return as_result([flat[(*rows, a if m.obs else slice(a, b))] for m, a, b in spans])
 
-    def _measure(self, state: State) -> np.ndarray:
+    def _measure(self, state: LightningState) -> np.ndarray:
         return np.hstack([state.measure(process) for process in self._measurements])
 
-    def _state(self, operations: Sequence[Any]) -> State:
-        return State(self.program.n_wires, operations)
+    def _state(self, operations: Sequence[Any]) -> LightningState:
+        return LightningState(self.circuit.n_wires, operations)
 
     @qml.QueuingManager.stop_recording()
     def value(self, angles: np.ndarray, *_: np.ndarray) -> np.ndarray:
-        rows = [self._measure(self._state(each)) for each in self.program.rows(angles)]
+        rows = [self._measure(self._state(each)) for each in self.circuit.rows(angles)]
         return np.reshape(rows, self.shape)
 
     @qml.QueuingManager.stop_recording()
@@ -79,18 +79,18 @@ class Adjoint(_frameworks.Function):
         self, angles: np.ndarray, *_: np.ndarray
     ) -> tuple[np.ndarray, _frameworks.Pullback]:
         _latest.clear()
-        if self._size > 1 and self.program.n_rows > 1:
+        if self._size > 1 and self.circuit.n_rows > 1:
             return self.value(angles), _Pullback(self, angles, {})
         if self._size > 1:
             pullback = _Pullback(self, angles, {})
-            _latest[pullback] = state = self._state(next(self.program.rows(angles)))
+            _latest[pullback] = state = self._state(next(self.circuit.rows(angles)))
             return self._measure(state).reshape(self.shape), pullback
         # One result has one gradient, whatever the cotangent, so it is taken with the value.
         values, jacobians = [], {}
-        for row, operations in enumerate(self.program.rows(angles)):
+        for row, operations in enumerate(self.circuit.rows(angles)):
             state = self._state(operations)
             values.append(self._measure(state))
-            jacobians[row] = state.derivatives([self._measurements[0].obs], self.program.trained)
+            jacobians[row] = state.derivatives([self._measurements[0].obs], self.circuit.trained)
             del state
         return np.reshape(values, self.shape), _Pullback(self, angles, jacobians)
 
@@ -101,16 +101,16 @@ class Adjoint(_frameworks.Function):
 
     def reference(self, angles: Any) -> Any:
         with qml.QueuingManager.stop_recording():
-            tapes = [QuantumScript(each, self._measurements) for each in self.program.rows(angles)]
+            tapes = [QuantumScript(each, self._measurements) for each in self.circuit.rows(angles)]
         results = [self._run_reference(tape) for tape in tapes]
         parts = [part for row in results for part in (row if isinstance(row, tuple) else [row])]
         flat = qml.math.concatenate([qml.math.reshape(part, (-1,)) for part in parts])
         return qml.math.reshape(flat, self.shape)
 
-    def pull_back_row(self, state: State, cotangent: np.ndarray) -> np.ndarray:
+    def pull_back_row(self, state: LightningState, cotangent: np.ndarray) -> np.ndarray:
         """The gradient of cotangent·results, which is that of one observable's expectation."""
         observables = self._observables(cotangent)
-        return state.derivatives(observables, self.program.trained).sum(0)
+        return state.derivatives(observables, self.circuit.trained).sum(0)
 
     def _observables(self, cotangent: np.ndarray) -> list[Any]:
         """Observables whose sum has the expectation cotangent·results."""
@@ -119,7 +119,7 @@ class Adjoint(_frameworks.Function):
             if not part.any():
                 continue
             if process.obs is None:
-                apart.append(_diagonal(part, process.wires, self.program.n_wires))
+                apart.append(_diagonal(part, process.wires, self.circuit.n_wires))
             elif process.obs.pauli_rep is None:
                 apart.append(_scaled(process.obs, part[0]))
             else:
@@ -127,21 +127,21 @@ class Adjoint(_frameworks.Function):
                 terms.append(process.obs)
         return [qml.dot(weights, terms), *apart] if terms else apart
 
-    def jacobian_of_row(self, state: State) -> np.ndarray:
+    def jacobian_of_row(self, state: LightningState) -> np.ndarray:
         """The derivative of every result, by adjoint sweeps or by shifts, whichever are fewer."""
-        program = self.program
-        if self._size > 2 * len(program.trained) and not all(m.obs for m in self._measurements):
+        circuit = self.circuit
+        if self._size > 2 * len(circuit.trained) and not all(m.obs for m in self._measurements):
             return self._by_shifts(
-                QuantumScript(state.operations, trainable_params=program.trained)
+                QuantumScript(state.operations, trainable_params=circuit.trained)
             )
         if all(process.obs for process in self._measurements):
             observables = [process.obs for process in self._measurements]
         else:
             observables = [self._observables(unit)[0] for unit in np.eye(self._size)]
         # Each observable of a sweep takes a state of its own.
-        needed = memory.lightning_bytes(program.n_wires, sums=True, n_derived=len(observables))
+        needed = memory.lightning_bytes(circuit.n_wires, sums=True, n_derived=len(observables))
         groups = [observables] if memory.is_free(needed) else [[each] for each in observables]
-        return np.vstack([state.derivatives(group, program.trained) for group in groups])
+        return np.vstack([state.derivatives(group, circuit.trained) for group in groups])
 
     def _by_shifts(self, tape: QuantumScript) -> np.ndarray:
         def measure(operations: Sequence[Any]) -> np.ndarray:
@@ -164,25 +164,27 @@ class Adjoint(_frameworks.Function):
 class _Pullback:
     """Pulls cotangents back one at a time, until it is clear that the whole Jacobian is wanted."""
 
-    def __init__(self, function: Adjoint, angles: np.ndarray, known: dict[int, np.ndarray]) -> None:
+    def __init__(
+        self, function: AdjointFunction, angles: np.ndarray, known: dict[int, np.ndarray]
+    ) -> None:
         self._function, self._angles, self._jacobians = function, angles, known
-        self._program = function.program
+        self._circuit = function.circuit
         self._asked_for_one_result: set[int] = set()
 
     def expect_every_result(self) -> None:
-        self._asked_for_one_result.update(range(self._program.n_rows))
+        self._asked_for_one_result.update(range(self._circuit.n_rows))
 
     @qml.QueuingManager.stop_recording()
     def __call__(self, cotangent: np.ndarray) -> np.ndarray:
-        program, function = self._program, self._function
-        cotangents = cotangent.reshape(program.n_rows, -1)
+        circuit, function = self._circuit, self._function
+        cotangents = cotangent.reshape(circuit.n_rows, -1)
         rows = np.flatnonzero(cotangents.any(axis=1)).tolist()
-        unknown = program.rows(self._angles, [row for row in rows if row not in self._jacobians])
+        unknown = circuit.rows(self._angles, [row for row in rows if row not in self._jacobians])
 
-        def next_state() -> State:
-            return _latest.pop(self, None) or State(program.n_wires, next(unknown))
+        def next_state() -> LightningState:
+            return _latest.pop(self, None) or LightningState(circuit.n_wires, next(unknown))
 
-        gradient = np.zeros(program.n_angles)
+        gradient = np.zeros(circuit.n_angles)
         for row in rows:
             one_result = np.count_nonzero(cotangents[row]) == 1
             if row not in self._jacobians and one_result and row in self._asked_for_one_result:
@@ -193,7 +195,7 @@ class _Pullback:
                 part = function.pull_back_row(next_state(), cotangents[row])
             if one_result:
                 self._asked_for_one_result.add(row)
-            np.add.at(gradient, program.positions(row), part)
+            np.add.at(gradient, circuit.positions(row), part)
         return gradient
 
 

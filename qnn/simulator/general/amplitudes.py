@@ -9,7 +9,7 @@ import pennylane as qml
 from pennylane.tape import QuantumScript
 
 from qnn import _frameworks
-from qnn.simulator.general.program import Program, State
+from qnn.simulator.general.native import LightningState, NativeCircuit
 from qnn.simulator.measurements import as_result
 
 
@@ -20,25 +20,27 @@ class Amplitudes(_frameworks.Function):
     compiled function, it comes from `run_reference`, which runs a tape by backpropagation.
     """
 
-    def __init__(self, program: Program, run_reference: Callable[[QuantumScript], Any]) -> None:
-        self._program, self._run_reference = program, run_reference
-        self.shape = (program.n_rows, 2, 2**program.n_wires)
+    def __init__(
+        self, circuit: NativeCircuit, run_reference: Callable[[QuantumScript], Any]
+    ) -> None:
+        self._circuit, self._run_reference = circuit, run_reference
+        self.shape = (circuit.n_rows, 2, 2**circuit.n_wires)
 
     def results(self, measurements: Sequence[Any], batched: bool) -> Any:
         """The results of any exact measurements, in PennyLane's form."""
         jax = import_module("jax")
         compute = jax.custom_jvp(lambda angles: _frameworks.call(self, angles))
         compute.defjvp(lambda primals, tangents: jax.jvp(self.reference, primals, tangents))
-        parts = compute(self._program.angles())
-        states = (parts[:, 0] + 1j * parts[:, 1]).reshape(-1, *[2] * self._program.n_wires)
+        parts = compute(self._circuit.angles())
+        states = (parts[:, 0] + 1j * parts[:, 1]).reshape(-1, *[2] * self._circuit.n_wires)
         state = states if batched else states[0]
         return as_result([qml.devices.qubit.measure(each, state, batched) for each in measurements])
 
     @qml.QueuingManager.stop_recording()
     def value(self, angles: np.ndarray, *_: np.ndarray) -> np.ndarray:
         parts = np.empty(self.shape)
-        for row, operations in enumerate(self._program.rows(angles)):
-            state = State(self._program.n_wires, operations).measure(qml.state())
+        for row, operations in enumerate(self._circuit.rows(angles)):
+            state = LightningState(self._circuit.n_wires, operations).measure(qml.state())
             parts[row, 0], parts[row, 1] = state.real, state.imag
         return parts
 
@@ -47,7 +49,7 @@ class Amplitudes(_frameworks.Function):
 
     @qml.QueuingManager.stop_recording()
     def reference(self, angles: Any) -> Any:
-        whole = qml.measurements.StateMP(wires=qml.wires.Wires(range(self._program.n_wires)))
-        tapes = [QuantumScript(each, [whole]) for each in self._program.rows(angles)]
+        whole = qml.measurements.StateMP(wires=qml.wires.Wires(range(self._circuit.n_wires)))
+        tapes = [QuantumScript(each, [whole]) for each in self._circuit.rows(angles)]
         states = qml.math.stack([self._run_reference(tape) for tape in tapes])
         return qml.math.stack([states.real, states.imag], axis=1).astype(angles.dtype)

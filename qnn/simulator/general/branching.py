@@ -10,11 +10,11 @@ from pennylane.ops import Conditional, MidMeasure
 from pennylane.tape import QuantumScript
 
 from qnn.simulator import memory
-from qnn.simulator.general.lowering import Gate, Unsupported, lower
+from qnn.simulator.general.lowering import NativeGate, Unsupported, lower
 from qnn.simulator.general.on_lightning import SAMPLED
 
 
-class BranchingJob:
+class BranchingTape:
     """Raises `Unsupported` if the tape is not for lightning. Nothing in it may be traced.
 
     Args:
@@ -59,4 +59,4 @@ def _native(operation: Any) -> list[Any]:
         return [operation]
     if isinstance(operation, Conditional):
         return [Conditional(operation.meas_val, each) for each in _native(operation.base)]
-    return [gate.built() for gate in lower(Gate(operation), differentiated=False)]
+    return [gate.built() for gate in lower(NativeGate(operation), differentiated=False)]

@@ -16,18 +16,18 @@ from qnn._arrays import is_traced
 from qnn._frameworks.function import FEW_RESULTS
 from qnn.simulator import memory
 from qnn.simulator.evolutions import all_parameters
-from qnn.simulator.general.branching import BranchingJob
+from qnn.simulator.general.branching import BranchingTape
 from qnn.simulator.general.costs import default_is_quicker
 from qnn.simulator.general.internals import Tracing, tracing
 from qnn.simulator.general.lowering import Unsupported
-from qnn.simulator.general.on_default import GROWTH_A_DERIVATIVE, DefaultJob
-from qnn.simulator.general.on_lightning import LightningJob
+from qnn.simulator.general.on_default import GROWTH_A_DERIVATIVE, DefaultTape
+from qnn.simulator.general.on_lightning import LightningTape
 
 LIGHTNING, DEFAULT = "lightning.qubit", "default.qubit"
 BEYOND_ADJOINT = "a second derivative is taken, or one in forward mode"
 
 
-class Plan(NamedTuple):
+class Choice(NamedTuple):
     """How a tape will run: on which simulator, in how many bytes, and the call that runs it."""
 
     device: str
@@ -38,7 +38,8 @@ class Plan(NamedTuple):
 def tracing_of(tape: QuantumScript) -> Tracing | None:
     """The most that the frameworks are doing with any of the tape's parameters, if anything."""
     data = (value for operation in tape.operations for value in all_parameters(operation))
-    each = [tracing(value) for value in data if is_traced(value)]
+    distinct = {id(value): value for value in data if type(value) is not float}.values()
+    each = {tracing(value) for value in distinct if is_traced(value)}
     return Tracing(*map(max, zip(*each, strict=True))) if each else None
 
 
@@ -55,7 +56,7 @@ def needs_forward_mode(tape: QuantumScript, traced: Tracing | None) -> bool:
 
 
 class Chooser:
-    """Plans the tapes of one device.
+    """Chooses the simulator for each tape of one device.
 
     Args:
         default: The `default.qubit` to run on.
@@ -88,34 +89,36 @@ class Chooser:
         standard = decomposed.map_to_standard_wires() is decomposed
         return range(len(labels)) if standard else decomposed.wires.labels
 
-    def plan(self, tape: QuantumScript, config: ExecutionConfig, traced: Tracing | None) -> Plan:
-        """The quicker plan, or the other if only that fits in memory."""
+    def choose(
+        self, tape: QuantumScript, config: ExecutionConfig, traced: Tracing | None
+    ) -> Choice:
+        """The quicker simulator, or the other if only that fits in memory."""
         default = partial(self.on_default, tape, config, traced)
         if _needs_default(tape, config, traced):
             return default()
         if default_is_quicker(tape, traced, result_interface(config)):
-            plan = default()
-            if memory.is_free(plan.peak_bytes):
-                return plan
+            chosen = default()
+            if memory.is_free(chosen.peak_bytes):
+                return chosen
         with suppress(Unsupported):
             return self._on_lightning(tape, config, traced)
         return default()
 
     def on_default(
         self, tape: QuantumScript, config: ExecutionConfig, traced: Tracing | None
-    ) -> Plan:
+    ) -> Choice:
         order, rows, *_ = traced or Tracing()
-        job = DefaultJob(tape, self._default, config, differentiated=bool(order))
+        prepared = DefaultTape(tape, self._default, config, differentiated=bool(order))
         past_the_first = GROWTH_A_DERIVATIVE ** max(order - 1, 0)
-        return Plan(DEFAULT, job.peak_bytes() * rows * past_the_first, job.run)
+        return Choice(DEFAULT, prepared.peak_bytes() * rows * past_the_first, prepared.run)
 
     def run_reference(self, tape: QuantumScript, config: ExecutionConfig) -> Any:
         """Run a tape by backpropagation, for the derivatives that the adjoint method lacks."""
-        plan = self.on_default(tape, config, tracing_of(tape))
-        require_room(plan, tape, BEYOND_ADJOINT)
-        return plan.run()
+        chosen = self.on_default(tape, config, tracing_of(tape))
+        require_room(chosen, tape, BEYOND_ADJOINT)
+        return chosen.run()
 
-    def _on_lightning(self, tape: QuantumScript, config: Any, traced: Tracing | None) -> Plan:
+    def _on_lightning(self, tape: QuantumScript, config: Any, traced: Tracing | None) -> Choice:
         branches = any(isinstance(each, qml.ops.MidMeasure) for each in tape.operations)
         if branches:
             config = self._default.setup_execution_config(config, tape)
@@ -126,15 +129,15 @@ class Chooser:
         if labels is None or (branches and traced):
             raise Unsupported
         if branches:
-            branching = BranchingJob(tape, labels, config)
-            return Plan(LIGHTNING, branching.peak_bytes(), partial(branching.run, self._rng))
-        job = LightningJob(tape, labels, traced)
+            branching = BranchingTape(tape, labels, config)
+            return Choice(LIGHTNING, branching.peak_bytes(), partial(branching.run, self._rng))
+        prepared = LightningTape(tape, labels, traced)
         if tape.shots:
-            return Plan(LIGHTNING, job.peak_bytes(), partial(job.sampled, self._rng))
+            return Choice(LIGHTNING, prepared.peak_bytes(), partial(prepared.sampled, self._rng))
         run = partial(
-            job.exact, result_interface(config), partial(self.run_reference, config=config)
+            prepared.exact, result_interface(config), partial(self.run_reference, config=config)
         )
-        return Plan(LIGHTNING, job.peak_bytes(), run)
+        return Choice(LIGHTNING, prepared.peak_bytes(), run)
 
 
 def result_interface(config: ExecutionConfig) -> str:
@@ -144,15 +147,15 @@ def result_interface(config: ExecutionConfig) -> str:
     return like or "numpy"
 
 
-def require_room(plan: Plan, tape: QuantumScript, reason: str) -> None:
-    """Raise `TooLargeError`, which says why the fast path was not taken, unless the plan fits."""
-    if not memory.is_free(plan.peak_bytes):
+def require_room(chosen: Choice, tape: QuantumScript, reason: str) -> None:
+    """Raise `TooLargeError`, which says why the fast path was not taken, unless the choice fits."""
+    if not memory.is_free(chosen.peak_bytes):
         n_wires = len(tape.wires)
         shots = f" for {tape.shots.total_shots:,} shots" if tape.shots else ""
         memory.require_bytes(
-            plan.peak_bytes,
+            chosen.peak_bytes,
             f"Simulating {Decimal(2**n_wires):.3g} amplitudes{shots}",
-            f"All {n_wires} wires are simulated in full, on {plan.device}, because {reason}.",
+            f"All {n_wires} wires are simulated in full, on {chosen.device}, because {reason}.",
         )
 
 

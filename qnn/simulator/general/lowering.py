@@ -39,7 +39,7 @@ class Unsupported(Exception):
     """The circuit is one for `default.qubit`."""
 
 
-class Gate(NamedTuple):
+class NativeGate(NamedTuple):
     """A native operation, on the user's wires and with the user's parameters.
 
     Attributes:
@@ -63,30 +63,32 @@ class Gate(NamedTuple):
             operation = qml.ops.Controlled(operation, list(wires), list(bits))
         return operation
 
-    def renumbered(self, numbers: Mapping[Hashable, int]) -> "Gate":
+    def renumbered(self, numbers: Mapping[Hashable, int]) -> "NativeGate":
         controls = tuple((numbers[wire], bit) for wire, bit in self.controls)
-        return Gate(self.operation.map_wires(numbers), controls, self.inverse)
+        return NativeGate(self.operation.map_wires(numbers), controls, self.inverse)
 
 
-def lowered(operations: Sequence[Any], differentiated: bool) -> list[Gate]:
+def lowered(operations: Sequence[Any], differentiated: bool) -> list[NativeGate]:
     """The operations as native gates. Raises `Unsupported`.
 
     Args:
         operations: They start from |0…0⟩, so the first may be a `StatePrep`.
         differentiated: Whether the adjoint method may run, which knows fewer gates.
     """
-    gates: list[Gate] = []
+    gates: list[NativeGate] = []
     for operation in operations:
         if isinstance(operation, qml.StatePrep) and not gates:
             if is_traced(operation.data[0]) or operation.is_sparse:
                 raise Unsupported
-            gates.append(Gate(qml.StatePrep(to_numpy(operation.data[0]) + 0j, operation.wires)))
+            gates.append(
+                NativeGate(qml.StatePrep(to_numpy(operation.data[0]) + 0j, operation.wires))
+            )
         else:
-            gates += lower(Gate(operation), differentiated)
+            gates += lower(NativeGate(operation), differentiated)
     return gates
 
 
-def lower(gate: Gate, differentiated: bool, depth: int = 0) -> Sequence[Gate]:
+def lower(gate: NativeGate, differentiated: bool, depth: int = 0) -> Sequence[NativeGate]:
     """One gate, anywhere in a circuit, as native ones. Raises `Unsupported`."""
     operation, controls, inverse = gate
     kind = type(operation)
@@ -97,42 +99,46 @@ def lower(gate: Gate, differentiated: bool, depth: int = 0) -> Sequence[Gate]:
     if isinstance(operation, qml.ops.Controlled):
         bits = map(bool, operation.control_values)
         added = tuple(zip(operation.control_wires, bits, strict=True))
-        return lower(Gate(operation.base, controls + added, inverse), differentiated, depth + 1)
+        return lower(
+            NativeGate(operation.base, controls + added, inverse), differentiated, depth + 1
+        )
     if isinstance(operation, qml.ops.Adjoint):
-        return lower(Gate(operation.base, controls, not inverse), differentiated, depth + 1)
+        return lower(NativeGate(operation.base, controls, not inverse), differentiated, depth + 1)
     if kind is qml.GlobalPhase:
         return _global_phase(gate)
     if kind is qml.PauliRot:
         if named := _named_rotation(operation):
-            return lower(Gate(named, controls, inverse), differentiated, depth + 1)
+            return lower(NativeGate(named, controls, inverse), differentiated, depth + 1)
         if not (differentiated or controls or inverse):
             return [gate]
     if kind is qml.ApproxTimeEvolution:
         operation = mended_layer(operation, controlled=bool(controls))
     if (parts := _parts(operation)) is None:
-        gate = Gate(_fixed_matrix(operation, inverse, differentiated), controls)
+        gate = NativeGate(_fixed_matrix(operation, inverse, differentiated), controls)
         if not (controls and differentiated):
             return [gate]
         # The adjoint method has no controlled matrices.
         if len((whole := gate.built()).wires) <= _MOST_MATRIX_WIRES:
-            return [Gate(qml.QubitUnitary(whole.matrix(), whole.wires))]
+            return [NativeGate(qml.QubitUnitary(whole.matrix(), whole.wires))]
         if not gate.operation.has_decomposition:
             raise Unsupported
         parts, inverse = gate.operation.decomposition(), False
     return [
         native
         for part in (reversed(parts) if inverse else parts)
-        for native in lower(Gate(part, controls, inverse), differentiated, depth + 1)
+        for native in lower(NativeGate(part, controls, inverse), differentiated, depth + 1)
     ]
 
 
-def _global_phase(gate: Gate) -> Sequence[Gate]:
+def _global_phase(gate: NativeGate) -> Sequence[NativeGate]:
     """Under control, it is a phase shift of the last control wire."""
     if not gate.controls:
         return [gate]
     *others, (wire, bit) = gate.controls
-    shift = Gate(qml.PhaseShift(gate.operation.data[0], wire), tuple(others), not gate.inverse)
-    return [shift] if bit else [Gate(qml.X(wire)), shift, Gate(qml.X(wire))]
+    shift = NativeGate(
+        qml.PhaseShift(gate.operation.data[0], wire), tuple(others), not gate.inverse
+    )
+    return [shift] if bit else [NativeGate(qml.X(wire)), shift, NativeGate(qml.X(wire))]
 
 
 def pauli_word(rotation: Any) -> dict[Hashable, str]:

@@ -20,7 +20,7 @@ _GATES_A_TERM = 2
 GROWTH_A_DERIVATIVE = 3
 
 
-class DefaultJob:
+class DefaultTape:
     """A tape, decomposed and checked by `default.qubit`, which raises its own errors.
 
     Args:

@@ -11,12 +11,12 @@ from pennylane.tape import QuantumScript
 
 from qnn._arrays import is_traced, to_numpy
 from qnn.simulator import memory
-from qnn.simulator.general.adjoint import Adjoint
+from qnn.simulator.general.adjoint import AdjointFunction
 from qnn.simulator.general.amplitudes import Amplitudes
 from qnn.simulator.general.internals import Tracing
 from qnn.simulator.general.lowering import Unsupported, lowered, observable, require_real
-from qnn.simulator.general.program import Program, State
-from qnn.simulator.general.sampling import Basis, Sampler
+from qnn.simulator.general.native import LightningState, NativeCircuit
+from qnn.simulator.general.sampling import Basis, ShotReader
 from qnn.simulator.measurements import (
     Replacement,
     as_result,
@@ -32,7 +32,7 @@ _OF_THE_STATE = {mp.StateMP, mp.DensityMatrixMP, mp.PurityMP, mp.VnEntropyMP, mp
 SAMPLED = {*_AVERAGED, mp.SampleMP, mp.CountsMP}
 
 
-class LightningJob:
+class LightningTape:
     """Raises `Unsupported` if the tape is not for lightning.
 
     Args:
@@ -55,8 +55,8 @@ class LightningJob:
             if traced.order or not traced.compiled:
                 raise Unsupported
             self._through_state = True
-        self._program = Program(tape.operations, labels, self._batch, traced is not None)
-        if traced and not self._program.traced:
+        self._circuit = NativeCircuit(tape.operations, labels, self._batch, traced is not None)
+        if traced and not self._circuit.traced:
             raise Unsupported
         numbered = [_numbered(process, labels) for process in tape.measurements]
         # This spells out the wires of a measurement of all of them.
@@ -65,12 +65,12 @@ class LightningJob:
         tape, self._finish = replaced(tape, _for_shots if tape.shots else self._exact_form)
         self._measurements = tape.measurements
         if tape.shots:
-            self._sampler = Sampler(self._measurements)
-            self._turns = {basis: lowered(basis.gates, False) for basis in self._sampler.bases}
+            self._shot_reader = ShotReader(self._measurements)
+            self._turns = {basis: lowered(basis.gates, False) for basis in self._shot_reader.bases}
 
     def _exact_form(self, process: Any) -> Replacement | None:
         """The measurement as those that lightning makes rightly and, if need be, differentiates."""
-        kind, operator, traced = type(process), process.obs, bool(self._program.traced)
+        kind, operator, traced = type(process), process.obs, bool(self._circuit.traced)
         if kind in _OF_THE_STATE or self._through_state:
             return None
         if kind is mp.ProbabilityMP:
@@ -79,62 +79,64 @@ class LightningJob:
             return [qml.probs(wires=process.wires)], unchanged
         if operator is None or isinstance(operator, qml.ops.qubit.BasisStateProjector):
             return _from_probabilities(process)
-        operator = observable(operator, self._program.n_wires)
+        operator = observable(operator, self._circuit.n_wires)
         if kind is mp.ExpectationMP or not traced:
             return [kind(obs=operator)], unchanged
-        square = observable(_squared(operator), self._program.n_wires)
+        square = observable(_squared(operator), self._circuit.n_wires)
         return [qml.expval(square), qml.expval(operator)], lambda second, mean: second - mean**2
 
     def peak_bytes(self) -> int:
-        program, measurements = self._program, self._measurements
+        circuit, measurements = self._circuit, self._measurements
         operators = [process.obs for process in measurements if process.obs is not None]
         n_apart = sum(m.obs is None or m.obs.pauli_rep is None for m in measurements)
-        several = program.traced and len(measurements) > 1
+        several = circuit.traced and len(measurements) > 1
         states = memory.lightning_bytes(
-            program.n_wires,
+            circuit.n_wires,
             sums=not self._shots and bool(several or any(o.arithmetic_depth for o in operators)),
-            n_derived=max(n_apart + (n_apart < len(measurements)), 1) if program.traced else 0,
-            sparse=bool(program.traced) and any(Adjoint.is_sparse(m) for m in measurements),
+            n_derived=max(n_apart + (n_apart < len(measurements)), 1) if circuit.traced else 0,
+            sparse=bool(circuit.traced) and any(AdjointFunction.is_sparse(m) for m in measurements),
         )
-        results = sum(memory.result_bytes(m, program.n_wires, self._shots) for m in measurements)
+        results = sum(memory.result_bytes(m, circuit.n_wires, self._shots) for m in measurements)
         if self._shots:
-            widest = max(len(basis.letters) for basis in self._sampler.bases)
-            outcomes = len(self._sampler.bases) * self._shots.total_shots
+            widest = max(len(basis.letters) for basis in self._shot_reader.bases)
+            outcomes = len(self._shot_reader.bases) * self._shots.total_shots
             states += memory.TABLE_BYTES * (2**widest + outcomes)
-        return states + results * program.n_rows
+        return states + results * circuit.n_rows
 
     def exact(self, interface: str, run_reference: Callable[[QuantumScript], Any]) -> Any:
         """The tape's result without shots, in the arrays of `interface`."""
         if self._through_state:
-            amplitudes = Amplitudes(self._program, run_reference)
+            amplitudes = Amplitudes(self._circuit, run_reference)
             return amplitudes.results(self._measurements, batched=self._batch is not None)
-        if self._program.traced:
-            function = Adjoint(self._program, self._measurements, self._batch, run_reference)
+        if self._circuit.traced:
+            function = AdjointFunction(
+                self._circuit, self._measurements, self._batch, run_reference
+            )
             return self._finish([function.results()])
-        results = self._joined([self._exact_row(each) for each in self._program.rows()])
+        results = self._joined([self._exact_row(each) for each in self._circuit.rows()])
         if interface != "numpy":
             results = [qml.math.asarray(result, like=interface) for result in results]
         return self._finish([as_result(results)])
 
     def _exact_row(self, operations: Sequence[Any]) -> list[Any]:
-        state = State(self._program.n_wires, operations)
+        state = LightningState(self._circuit.n_wires, operations)
         # Lightning gives Python's floats, and `default.qubit` NumPy's.
         return [np.asarray(state.measure(process))[()] for process in self._measurements]
 
     def sampled(self, rng: np.random.Generator) -> Any:
         """The tape's result with its shots."""
-        rows = [self._sampled_row(operations, rng) for operations in self._program.rows()]
+        rows = [self._sampled_row(operations, rng) for operations in self._circuit.rows()]
         entries = tuple(as_result(self._joined(entry)) for entry in zip(*rows, strict=True))
         return self._finish([entries if self._shots.has_partitioned_shots else entries[0]])
 
     def _sampled_row(self, operations: Sequence[Any], rng: np.random.Generator) -> list[list[Any]]:
-        state = State(self._program.n_wires, operations)
+        state = LightningState(self._circuit.n_wires, operations)
 
         def probabilities(basis: Basis) -> np.ndarray:
-            more_follow = basis is not self._sampler.bases[-1]
+            more_follow = basis is not self._shot_reader.bases[-1]
             return state.probabilities(basis.wires, self._turns[basis], restore=more_follow)
 
-        return self._sampler.results(probabilities, self._shots, rng)
+        return self._shot_reader.results(probabilities, self._shots, rng)
 
     def _joined(self, rows: Sequence[Sequence[Any]]) -> Sequence[Any]:
         """Each measurement's results over the batch."""

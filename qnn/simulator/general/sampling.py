@@ -51,7 +51,7 @@ class Basis:
 Outcomes = dict[Basis, np.ndarray]
 
 
-class Sampler:
+class ShotReader:
     """The bases that measurements on numbered wires need, and how to read each from its shots."""
 
     def __init__(self, measurements: Sequence[Any]) -> None:

@@ -71,6 +71,17 @@ def test_jax_maps_many_rows_of_a_small_qaoa_circuit_as_one_batch():
     assert route(qnode) == DEFAULT
 
 
+def test_a_batch_of_single_gates_on_few_wires_leaves_the_fast_path():
+    def gates(x):
+        for wire in range(10):
+            qml.RY(x, wire), qml.CZ([wire, (wire + 1) % 10])
+
+    ours, theirs = qnodes(gates, lambda: qml.expval(qml.Z(3)))
+    for rows, expected in ((2, "qnn.simulator"), (100, DEFAULT)):
+        assert_close(ours(x := np.linspace(0, 1, rows)), theirs(x))
+        assert route(ours) == expected
+
+
 def test_torch_maps_and_differentiates_on_lightning():
     ours, theirs = ghz(9, lambda: qml.probs([8, 0]))
     x = torch.tensor(np.array([X, 2 * X]))

@@ -43,6 +43,8 @@ MEASUREMENTS = {
 }
 
 
+# default.qubit warns of the complex eigenvalues that it finds for a product on one wire.
+@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
 @pytest.mark.parametrize("name", GATES | MEASUREMENTS)
 def test_values_and_gradients(name):
     def gates(x):

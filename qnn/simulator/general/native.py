@@ -11,7 +11,7 @@ from pennylane.tape import QuantumScript
 
 from qnn import _frameworks
 from qnn._arrays import is_traced, to_numpy
-from qnn.simulator.general.lowering import Gate, Unsupported, lowered, pauli_word
+from qnn.simulator.general.lowering import NativeGate, Unsupported, lowered, pauli_word
 
 _MATRIX_AXES = {qml.StatePrep: 1, qml.QubitUnitary: 2}
 
@@ -22,7 +22,7 @@ def _lightning() -> Any:
     return qml.device("lightning.qubit", seed=0)
 
 
-class Program:
+class NativeCircuit:
     """Operations as native gates on the wires from 0 up. Raises `Unsupported`.
 
     Args:
@@ -49,8 +49,8 @@ class Program:
         self.trained: list[int] = []
         self._operations: list[Any] = []
         # The gates that are built anew for each call, and those built anew for each row.
-        self._per_call: list[tuple[int, Gate, list[Any]]] = []
-        self._per_row: list[tuple[int, Gate, list[Any]]] = []
+        self._per_call: list[tuple[int, NativeGate, list[Any]]] = []
+        self._per_row: list[tuple[int, NativeGate, list[Any]]] = []
         in_gates, n_parameters = [], 0
         for position, gate in enumerate(gates):
             data = gate.operation.data
@@ -99,7 +99,7 @@ class Program:
                 )
             yield operations
 
-    def _value(self, value: Any, gate: Gate, angles: Any, row: int) -> Any:
+    def _value(self, value: Any, gate: NativeGate, angles: Any, row: int) -> Any:
         if (start := self._starts.get(id(value))) is not None:
             return angles[start + row * _axes(value)]
         axes = _MATRIX_AXES.get(type(gate.operation), 0)
@@ -112,7 +112,7 @@ def _axes(value: Any) -> int:
     return len(getattr(value, "shape", ()))
 
 
-def _numbered(gates: list[Gate], labels: Sequence[Hashable]) -> list[Gate]:
+def _numbered(gates: list[NativeGate], labels: Sequence[Hashable]) -> list[NativeGate]:
     numbers = {label: number for number, label in enumerate(labels)}
     used = {wire for gate in gates for wire in gate.operation.wires.labels}
     if not used <= numbers.keys():
@@ -125,11 +125,11 @@ def _numbered(gates: list[Gate], labels: Sequence[Hashable]) -> list[Gate]:
     ]
 
 
-def _on_first_wire(phase: Gate) -> Gate:
+def _on_first_wire(phase: NativeGate) -> NativeGate:
     return phase._replace(operation=qml.GlobalPhase(phase.operation.data[0], wires=0))
 
 
-def _is_batch(value: Any, gate: Gate, batch: int | None) -> bool:
+def _is_batch(value: Any, gate: NativeGate, batch: int | None) -> bool:
     axes = _MATRIX_AXES.get(type(gate.operation), 0)
     shape = tuple(getattr(value, "shape", ()))
     leading = shape[: len(shape) - axes]
@@ -140,7 +140,7 @@ def _is_batch(value: Any, gate: Gate, batch: int | None) -> bool:
     return bool(leading)
 
 
-class State:
+class LightningState:
     """The state vector that native `operations` give, in lightning's memory."""
 
     def __init__(self, n_wires: int, operations: Sequence[Any]) -> None:
@@ -164,7 +164,7 @@ class State:
         return _lightning().LightningMeasurements(self._vector).measurement(process)
 
     def probabilities(
-        self, wires: Sequence[int], gates: Sequence[Gate], restore: bool
+        self, wires: Sequence[int], gates: Sequence[NativeGate], restore: bool
     ) -> np.ndarray:
         """Those of the wires' outcomes after these gates, which are undone if `restore` is set."""
         self._vector.apply_operations([gate.built() for gate in gates])
