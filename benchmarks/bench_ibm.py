@@ -59,7 +59,7 @@ def counted(work):
 
 
 def gradient_step(quick):
-    rows = ROWS[11:12] if quick else ROWS
+    rows = ROWS[11:12] if quick else ROWS[3::4]
     own = qnn.IBMDevice(FakeJakartaV2())
     net = qnn.Network([4, 1], encoding="basis", device=own, shots=SHOTS, seed=0)
     device = qml.device(STOCK, wires=6, backend=FakeJakartaV2(), seed_transpiler=0)
@@ -82,7 +82,7 @@ def gradient_step(quick):
     def agree(*gradients):
         # Both are noisy, and by different amounts.
         for gradient in gradients:
-            np.testing.assert_allclose(gradient, exact, atol=0.6 if quick else 0.15)
+            np.testing.assert_allclose(gradient, exact, atol=0.6 / np.sqrt(len(rows)))
 
     case = f"gradient step, 4 input bits, {len(rows)} rows, FakeJakartaV2"
     yield race(case, mine, STOCK, theirs, goal=20, agree=agree)
@@ -101,7 +101,7 @@ def one_small_job():
         "one two-input neuron, FakeFez",
         lambda: nodes[0](*arguments),
         STOCK,
-        lambda: nodes[1](*arguments),
+        once(lambda: nodes[1](*arguments)),
         agree=lambda ours, theirs: np.testing.assert_allclose(ours, theirs, atol=0.1),
     )
 

@@ -38,7 +38,7 @@ def accuracy(model, shots, strength):
 figure, (left, right) = plt.subplots(1, 2, figsize=(9, 3.6), sharey=True, layout="constrained")
 by_shots, by_noise = {}, {}
 for order, style in [(1, "o-"), (2, "s--")]:
-    model = qnn.RUSClassifier(order=order, random_state=0).fit(X, y)
+    model = qnn.RUSClassifier((8,), order=order, random_state=0).fit(X, y)
     by_shots[order] = [accuracy(model, shots, FIXED_STRENGTH) for shots in SHOTS]
     by_noise[order] = [accuracy(model, FIXED_SHOTS, strength) for strength in STRENGTHS]
     left.plot(SHOTS, by_shots[order], style, label=f"order {order}")
