@@ -94,7 +94,7 @@ def hardware(quick: bool) -> Iterator[Figure]:
 
 def run(quick: bool) -> Iterator[Figure]:
     if quick:
-        yield from fixed_weight(4, 12, n_seeds=5, n_penalised=1)
+        yield from fixed_weight(5, 16, n_seeds=3, n_penalised=1)
     else:
         yield from fixed_weight(5, 16, n_seeds=100, n_penalised=20)
         # Each of these takes seconds, so the least chance to be solved speaks for further seeds.
