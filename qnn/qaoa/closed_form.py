@@ -45,6 +45,7 @@ class ClosedForm:
         areas = self._sizes[self._firsts] * self._sizes[self._neighbours]
         self._starts = np.cumsum([self._sizes.max() ** 2, *areas])
         levels_around = np.bincount(self._firsts, self._sizes[self._neighbours], len(self._sizes))
+        self._levels_around = levels_around.astype(np.int64)
         self.work = int(areas**2.0 @ levels_around[self._firsts] / 2 / _STEPS_AN_AMPLITUDE)
         self._largest = int(areas.max(initial=self._sizes.max())) ** 2
 
@@ -87,6 +88,25 @@ class ClosedForm:
             for batch in np.split(pairs, range(step, len(pairs), step)):
                 yield us[batch], vs[batch], starts[batch]
 
+    def _traced_neighbours(
+        self, us: np.ndarray, vs: np.ndarray, phases: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """What tracing out its neighbours multiplies each pair's density matrix by; and that by γ.
+
+        Entry (s, t) is the product over neighbours of the mean, over a neighbour's levels, of
+        exp(−iγ·(its coupling to the pair's joint level s − its coupling to t)).
+        """
+        joint_levels = self._sizes[us[0]] * self._sizes[vs[0]]
+        shape = (len(us), joint_levels, joint_levels)
+        factors, derivatives = np.ones(shape, complex), np.zeros(shape, complex)
+        # Scratch space comes from here, since allocating in the kernel doubles its compile time.
+        most = (self._levels_around[us] + self._levels_around[vs]).max()
+        rows = (joint_levels, most)
+        scratch = np.empty((most, 3), np.int64), np.empty(rows), np.empty(rows, complex)
+        graph = (self._sizes, self._pointers, self._neighbours, self._starts)
+        _multiply_out(factors, derivatives, us, vs, *graph, self._tables[1], phases, *scratch)
+        return factors, derivatives
+
     def value(self, angles: np.ndarray) -> float:
         return self.value_and_grad(angles)[0]
 
@@ -95,14 +115,13 @@ class ClosedForm:
         fields, couplings = self._tables
         phases = np.exp(-1j * gamma * couplings)
         mixers = {size: _mixer(size, self._mixer, beta) for size in set(self._sizes.tolist())}
-        graph = (self._sizes, self._pointers, self._neighbours, self._starts)
         total = np.zeros(3)
         for us, vs, starts in self._terms():
             m, n = self._sizes[us[0]], self._sizes[vs[0]]
             joint = couplings[starts[:, None] + np.arange(m * n)]
             own = joint + (fields[us, :m, None] + fields[vs, None, :n]).reshape(len(us), -1)
             term = np.where((vs == self._partner)[:, None], own, joint)
-            density, by_gamma = _traced_neighbours(us, vs, *graph, couplings, phases)
+            density, by_gamma = self._traced_neighbours(us, vs, phases)
             by_gamma -= 1j * (own[:, :, None] - own[:, None]) * density
             amplitudes = np.exp(-1j * gamma * own) / np.sqrt(m * n)
             pure = amplitudes[:, :, None] * amplitudes[:, None].conj()
@@ -127,7 +146,9 @@ def _mixer(size: int, mixer: str, beta: float) -> tuple[np.ndarray, np.ndarray]:
 
 
 @compiled(fastmath={"contract"})
-def _traced_neighbours(
+def _multiply_out(
+    factors: np.ndarray,
+    derivatives: np.ndarray,
     us: np.ndarray,
     vs: np.ndarray,
     sizes: np.ndarray,
@@ -136,32 +157,28 @@ def _traced_neighbours(
     starts: np.ndarray,
     couplings: np.ndarray,
     phases: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """What tracing out its neighbours multiplies each pair's density matrix by; and that by γ.
-
-    Entry (s, t) is the product over neighbours of the mean, over a neighbour's levels, of
-    exp(−iγ·(its coupling to the pair's joint level s − its coupling to t)).
-    """
+    around: np.ndarray,
+    cost: np.ndarray,
+    phase: np.ndarray,
+) -> None:
+    """Fill in the off-diagonal entries of `ClosedForm._traced_neighbours`."""
     m, n = sizes[us[0]], sizes[vs[0]]
-    factors = np.ones((len(us), m * n, m * n), np.complex128)
-    derivatives = np.zeros((len(us), m * n, m * n), np.complex128)
     for pair in range(len(us)):
         u, v = us[pair], vs[pair]
         i, i_end, j, j_end = pointers[u], pointers[u + 1], pointers[v], pointers[v + 1]
         # Merge the two sorted lists of neighbours: each one's size, and its two tables.
-        around, count, n_levels = np.empty((i_end - i + j_end - j, 3), np.int64), 0, 0
+        count = 0
         while i < i_end or j < j_end:
             w_u = neighbours[i] if i < i_end else len(sizes)
             w_v = neighbours[j] if j < j_end else len(sizes)
-            w = min(w_u, w_v)
+            w = w_u if w_u < w_v else w_v
             if w != u and w != v:
                 around[count, 0] = sizes[w]
                 around[count, 1] = starts[i] if w == w_u else 0
                 around[count, 2] = starts[j] if w == w_v else 0
-                count, n_levels = count + 1, n_levels + sizes[w]
+                count += 1
             i, j = i + (w == w_u), j + (w == w_v)
 
-        cost, phase = np.empty((m * n, n_levels)), np.empty((m * n, n_levels), np.complex128)
         for s in range(m * n):
             a, b, column = s // n, s % n, np.uint64(0)
             for w in range(count):
@@ -186,4 +203,3 @@ def _traced_neighbours(
                 factors[pair, s, t], factors[pair, t, s] = product, product.conjugate()
                 derivatives[pair, s, t] = -1j * derivative
                 derivatives[pair, t, s] = 1j * derivative.conjugate()
-    return factors, derivatives

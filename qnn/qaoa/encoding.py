@@ -13,6 +13,7 @@ from qnn.simulator import engine
 Groups = tuple[tuple[int, ...], ...]
 # Groups of wires, each with the number of its bits that are set.
 Choices = tuple[tuple[tuple[int, ...], int], ...]
+Blocks = tuple[int | engine.FixedWeight, ...]
 
 
 class Encoding:
@@ -37,12 +38,14 @@ class Encoding:
 
     def __init__(self, n_qubits: int, groups: Groups = (), choose: Choices = ()) -> None:
         self.n_qubits, self.groups, self.choose = n_qubits, groups, choose
+        self._key = n_qubits, groups, choose
+        self._hash = hash(self._key)
         self.constraints: Choices = (*((group, 1) for group in groups), *choose)
         grouped = [group for group, _ in self.constraints]
         self.free = sorted(set(range(n_qubits)).difference(*grouped))
         self._plain = sorted(set(range(n_qubits)).difference(*groups))
         fixed = [engine.FixedWeight(len(group), weight) for group, weight in choose]
-        self.blocks = (*map(len, groups), *fixed, *(2 for _ in self.free))
+        self.blocks: Blocks = (*map(len, groups), *fixed, *(2 for _ in self.free))
         counts = [math.comb(len(group), weight) for group, weight in self.constraints]
         self.sizes = (*counts, *(2 for _ in self.free))
         self.n_states = math.prod(counts) << len(self.free)
@@ -140,14 +143,11 @@ class Encoding:
                 choose.append((renumbered, weight))
         return place, shared_encoding(len(place), tuple(groups), tuple(choose))
 
-    def _key(self) -> tuple[int, Groups, Choices]:
-        return self.n_qubits, self.groups, self.choose
-
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Encoding) and self._key() == other._key()
+        return isinstance(other, Encoding) and self._key == other._key
 
     def __hash__(self) -> int:
-        return hash(self._key())
+        return self._hash
 
 
 # Inner loops pose thousands of problems of a few shapes.

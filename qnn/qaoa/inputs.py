@@ -64,23 +64,49 @@ def adjacency(G: nx.Graph, weight: str | None) -> sparse.csr_array:
     return matrix
 
 
-def checked_terms(terms: Any, spin: bool) -> tuple[Terms, int]:
-    """The terms with sorted, distinct indices, and the number of bits that they name."""
+def checked_terms(
+    terms: Any, spin: bool, constraints: tuple[Listed, Listed], n_bits: int | None
+) -> tuple[Terms, int]:
+    """The terms with sorted, distinct indices, and `n_bits`, which by default holds all named."""
     expected = "terms must map tuples of indices to numbers, such as {(0, 1, 2): 1.5, (): 3}"
     if not isinstance(terms, Mapping):
         raise ValueError(f"{expected}; got {terms!r:.200}.")
     total: Terms = defaultdict(float)
-    n_bits = 0
+    least = 0
     for key, weight in terms.items():
         if not isinstance(key, tuple | frozenset | range):
             raise ValueError(f"{expected}; got the key {key!r}.")
         wires = [_checks.integer("Each index in terms", index, 0) for index in key]
         total[product(wires, spin)] += _checks.number("Each weight in terms", weight, -math.inf)
-        n_bits = max(n_bits, max(wires, default=-1) + 1)
+        least = max(least, max(wires, default=-1) + 1)
+    if n_bits is None:
+        named = [int(bit) + 1 for bit in _named_bits(constraints) if isinstance(bit, Integral)]
+        if not (n_bits := max([least, *named])):
+            raise ValueError(f"The cost must name at least one bit; got {terms!r}.")
+    n_bits = _checks.integer("n_bits", n_bits, max(least, 1))
+    check_width(n_bits, dense=False)
     return dict(total), n_bits
 
 
-def z_words(H: Any) -> dict[frozenset[Hashable], float]:
+def numbered(
+    H: Any, constraints: tuple[Listed, Listed]
+) -> tuple[Terms, tuple[Listed, Listed], list[Any]]:
+    """An operator's Z terms and the constraints on the wires from 0 up, and each wire's label."""
+    words = _z_words(H)
+    labels = list(dict.fromkeys([*H.wires, *_named_bits(constraints)]))
+    if all(isinstance(label, Integral) for label in labels):
+        labels.sort()
+    check_width(_checks.integer("The number of wires of H", len(labels)), dense=False)
+    index = {label: place for place, label in enumerate(labels)}
+    terms = {tuple(sorted(index[label] for label in word)): w for word, w in words.items()}
+    groups, choose = (
+        [(group and tuple(index[label] for label in group), k) for group, k in listed]
+        for listed in constraints
+    )
+    return terms, (groups, choose), labels
+
+
+def _z_words(H: Any) -> dict[frozenset[Hashable], float]:
     """A diagonal operator as products of Z, each given by its wires."""
     if not isinstance(H, qml.operation.Operator):
         raise ValueError(
@@ -147,7 +173,7 @@ def list_constraints(one_hot: Any, choose: Any) -> tuple[Listed, Listed]:
         ) from None
 
 
-def named_bits(*constraints: Listed) -> list[Any]:
+def _named_bits(constraints: Iterable[Listed]) -> list[Any]:
     """Every bit that the constraints name."""
     return [bit for listed in constraints for group, _ in listed for bit in group or ()]
 
@@ -178,3 +204,14 @@ def checked_constraints(groups: Listed, choose: Listed, n_bits: int) -> tuple[Gr
 
     one_hot = tuple(checked("one_hot", *group)[0] for group in groups)
     return one_hot, tuple(checked("choose", *group) for group in choose)
+
+
+def checked_assignment(assignment: Any, length: int, bound: int, unit: str) -> np.ndarray:
+    """`length` integers below `bound`, one for each `unit`."""
+    values = np.asarray(assignment)
+    if values.shape != (length,) or not np.isin(values, range(bound)).all():
+        raise ValueError(
+            f"assignment must hold {length} integers from 0 to {bound - 1}, one for each {unit}; "
+            f"got {assignment!r:.200}."
+        )
+    return values.astype(int)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cache, cached_property
-from numbers import Integral
 from typing import Any
 
 import networkx as nx
@@ -122,15 +121,10 @@ class Problem:
             1.5
         """
         spin = _checks.choice("spin", spin, (False, True))
-        products, least = inputs.checked_terms(terms, spin)
         listed = inputs.list_constraints(one_hot, choose)
-        if n_bits is None:
-            named = [bit + 1 for bit in inputs.named_bits(*listed) if isinstance(bit, Integral)]
-            if not (n_bits := int(max([least, *named]))):
-                raise ValueError(f"The cost must name at least one bit; got {terms!r}.")
-        inputs.check_width(_checks.integer("n_bits", n_bits, max(least, 1)), dense=False)
-        groups, choices = inputs.checked_constraints(*listed, n_bits)
-        return cls.from_polynomial(Polynomial.from_terms(n_bits, products, spin), groups, choices)
+        products, n_bits = inputs.checked_terms(terms, spin, listed, n_bits)
+        constraints = inputs.checked_constraints(*listed, n_bits)
+        return cls.from_polynomial(Polynomial.from_terms(n_bits, products, spin), *constraints)
 
     @classmethod
     def from_hamiltonian(
@@ -151,22 +145,10 @@ class Problem:
             >>> qnn.Problem.from_hamiltonian(cost, choose=2).cost([0, 1, 0, 1])
             -4.0
         """
-        words = inputs.z_words(H)
-        listed = inputs.list_constraints(one_hot, choose)
-        labels = list(dict.fromkeys([*H.wires, *inputs.named_bits(*listed)]))
-        if all(isinstance(label, Integral) for label in labels):
-            labels.sort()
-        index = {label: place for place, label in enumerate(labels)}
-        groups, choices = (
-            [(group and tuple(index[label] for label in group), k) for group, k in each]
-            for each in listed
-        )
-        _checks.integer("The number of wires of H", len(labels))
-        inputs.check_width(len(labels), dense=False)
-        terms = {tuple(sorted(index[label] for label in word)): w for word, w in words.items()}
+        terms, listed, labels = inputs.numbered(H, inputs.list_constraints(one_hot, choose))
         return cls.from_polynomial(
             Polynomial.from_terms(len(labels), terms, spin=True),
-            *inputs.checked_constraints(groups, choices, len(labels)),
+            *inputs.checked_constraints(*listed, len(labels)),
             labels=None if labels == list(range(len(labels))) else labels,
         )
 
@@ -320,7 +302,7 @@ class Problem:
             if missing := [key for key in keys if key not in assignment]:
                 raise ValueError(f"assignment gives no value for the {unit} {missing[0]!r}.")
             assignment = [assignment[key] for key in keys]
-        values = _integers(assignment, len(keys), bound, unit)
+        values = inputs.checked_assignment(assignment, len(keys), bound, unit)
         return float(self.costs(values) if self._nodes else self.bit_costs(values))
 
     def bit_costs(self, bits: np.ndarray) -> np.ndarray:
@@ -406,13 +388,3 @@ def modularity_shares(weights: Any) -> tuple[sparse.csr_array, float]:
 @cache
 def _runs(n_qubits: int, length: int) -> Groups:
     return tuple(map(tuple, np.arange(n_qubits).reshape(-1, length).tolist()))
-
-
-def _integers(assignment: Any, length: int, bound: int, unit: str) -> np.ndarray:
-    values = np.asarray(assignment)
-    if values.shape != (length,) or not np.isin(values, range(bound)).all():
-        raise ValueError(
-            f"assignment must hold {length} integers from 0 to {bound - 1}, one for each {unit}; "
-            f"got {assignment!r:.200}."
-        )
-    return values.astype(int)

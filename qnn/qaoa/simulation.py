@@ -4,12 +4,12 @@ Here, and wherever angles are called *scaled*, the cost is (C − its mean) / `P
 """
 
 from functools import cached_property, lru_cache
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from qnn.qaoa.circuit import mixer_pairs
-from qnn.qaoa.encoding import Encoding
+from qnn.qaoa.encoding import Blocks, Encoding
 from qnn.qaoa.objectives import Bound, Objective
 from qnn.qaoa.problem import Problem
 from qnn.simulator import engine, memory
@@ -18,12 +18,13 @@ from qnn.simulator import engine, memory
 MOST_STATES = 2**40
 
 
-def _pairs(blocks: tuple[Any, ...], mixer: str) -> list[tuple[tuple[int, int], ...]]:
-    return [mixer_pairs(getattr(block, "wires", block), mixer) for block in blocks]
+def _pairs(blocks: Blocks, mixer: str) -> list[tuple[tuple[int, int], ...]]:
+    widths = (block if isinstance(block, int) else block.wires for block in blocks)
+    return [mixer_pairs(width, mixer) for width in widths]
 
 
 @lru_cache(maxsize=128)
-def ansatz(blocks: tuple[Any, ...], mixer: str) -> engine.Ansatz:
+def ansatz(blocks: Blocks, mixer: str) -> engine.Ansatz:
     """The engine's form of the circuit, for the `blocks` of an `Encoding`."""
     return engine.Ansatz(blocks, _pairs(blocks, mixer))
 

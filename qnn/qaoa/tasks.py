@@ -6,7 +6,7 @@ Each question is a `devices.task.Task` about one `Instance` at scaled angles.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from pennylane.tape import QuantumScript
@@ -96,10 +96,6 @@ class _Question:
         encoding = self.instance.problem.encoding
         return Outcomes(encoding.bits(encoding.unravel(indices)), counts / counts.sum())
 
-    def _scaled_costs(self, bits: np.ndarray) -> np.ndarray:
-        problem = self.instance.problem
-        return (problem.polynomial.values(bits) - problem.moments_less_offset[0]) / problem.scale
-
 
 class Counts(_Question):
     """Each valid outcome that was drawn, with its share of the shots."""
@@ -125,44 +121,42 @@ class Draw(_Question):
 
 
 @dataclass
-class Value(_Question):
-    """The objective over the valid outcomes."""
-
+class _ObjectiveQuestion(_Question):
     objective: Objective
+    differentiates: ClassVar[bool]
 
     @property
     def simulation_bytes(self) -> int:
-        return super().simulation_bytes if self.shots else self.loss.n_bytes(gradient=False)
+        return super().simulation_bytes if self.shots else self.loss.n_bytes(self.differentiates)
 
     @property
     def loss(self) -> Loss:
         return self.instance.loss(self.objective, len(self.angles))
 
+    def _of(self, outcomes: Outcomes) -> tuple[float, np.ndarray, float]:
+        problem = self.instance.problem
+        costs = problem.polynomial.values(outcomes.bits) - problem.moments_less_offset[0]
+        return self.objective.bind(costs / problem.scale)(outcomes)
+
+
+class Value(_ObjectiveQuestion):
+    """The objective over the valid outcomes."""
+
+    differentiates = False
+
     def simulate(self, rng: np.random.Generator) -> float:
-        return self._of(self._counted(rng)) if self.shots else self.loss.value(self.angles)
+        return self._of(self._counted(rng))[0] if self.shots else self.loss.value(self.angles)
 
     def read(self, results: Sequence[Any], rng: np.random.Generator) -> float:
         outcomes = self.instance.tapes.read(results[0])
         require_survivors([outcomes.valid_share], self.shots)
-        return self._of(outcomes)
-
-    def _of(self, outcomes: Outcomes) -> float:
-        return self.objective.bind(self._scaled_costs(outcomes.bits))(outcomes)[0]
+        return self._of(outcomes)[0]
 
 
-@dataclass
-class Gradient(_Question):
+class Gradient(_ObjectiveQuestion):
     """The objective over the valid outcomes, and its gradient: from circuits, by shifting gates."""
 
-    objective: Objective
-
-    @property
-    def simulation_bytes(self) -> int:
-        return super().simulation_bytes if self.shots else self.loss.n_bytes(gradient=True)
-
-    @property
-    def loss(self) -> Loss:
-        return self.instance.loss(self.objective, len(self.angles))
+    differentiates = True
 
     def simulate(self, rng: np.random.Generator) -> tuple[float, np.ndarray]:
         if not self.shots:
@@ -182,7 +176,7 @@ class Gradient(_Question):
         # The observable is needed on every outcome seen, the shifted circuits' included.
         bits = np.concatenate([outcomes.bits for outcomes in batch])
         padded = Outcomes(bits, np.pad(centre.shares, (0, len(bits) - len(centre.bits))))
-        value, observable, factor = self.objective.bind(self._scaled_costs(bits))(padded)
+        value, observable, factor = self._of(padded)
         centred = observable - padded.expectation(observable)
         pieces = np.split(centred, np.cumsum([len(outcomes.bits) for outcomes in batch]))[1:-1]
         gradient = np.zeros(self.angles.shape)

@@ -1,6 +1,7 @@
 import copy
 import itertools
 import pickle
+from pathlib import Path
 
 import jax
 import joblib
@@ -395,7 +396,7 @@ def test_a_general_simulator_is_not_sent_more_than_memory_holds(device):
     for call in (qaoa.solve, qaoa.energy, qaoa.value_and_grad, qaoa.evaluate):
         with pytest.raises(qnn.TooLargeError, match="all 48 qubits"):
             call(angles)
-    with pytest.raises(qnn.TooLargeError, match="all 48 qubits"):
+    with pytest.raises(qnn.TooLargeError, match="general simulator holds every state"):
         qnn.QAOAClustering(2, device=device, max_qubits=48).fit(np.arange(25.0)[:, None])
 
 
@@ -435,3 +436,8 @@ def test_every_circuit_that_a_device_runs_comes_from_pennylanes_layers(monkeypat
     value, gradient = qnn.QAOA(problem, device="default.qubit").value_and_grad(ANGLES)
     assert value == pytest.approx(expected[0], abs=1e-10)
     np.testing.assert_allclose(gradient, expected[1] * (2, 3), atol=1e-10)
+
+
+def test_a_format_1_file_that_named_a_ring_for_free_bits_opens_with_the_mixer_that_it_ran():
+    qaoa = qnn.load(Path(__file__).with_name("format_1_ring_on_free_bits.qnn"))
+    assert (qaoa.mixer, qaoa.energy(qaoa.angles_)) == ("auto", pytest.approx(-1.917904613463481))
