@@ -5,7 +5,7 @@ from typing import Any
 
 import autograd
 import numpy as np
-from autograd.extend import defjvp, defvjp, primitive
+from autograd.extend import defjvp, defjvp_argnums, defvjp, defvjp_argnums, primitive
 from autograd.tracer import getval, isbox
 
 from qnn._frameworks.function import Function, Pullback
@@ -21,8 +21,19 @@ def call(function: Function, x: Any, *constants: Any) -> Any:
 
 
 def stack(values: Sequence[Any]) -> Any:
-    stacked = autograd.numpy.array(list(values))
-    return stacked if stacked.dtype == np.float64 else stacked.astype(float)
+    return _stack(*values)
+
+
+@primitive
+def _stack(*values: Any) -> np.ndarray:
+    """As `autograd.numpy.array`, which takes milliseconds for the angles of a few hundred gates."""
+    return np.array(values, dtype=float)
+
+
+def _stack_tangents(places: Sequence[int], tangents: Any, stacked: Any, *_: Any) -> Any:
+    given = dict(zip(places, tangents, strict=True))
+    still = np.zeros(stacked.shape[1:])
+    return _stack(*(given.get(place, still) for place in range(len(stacked))))
 
 
 @primitive
@@ -61,6 +72,8 @@ def _gradient_in_cotangent(_: Any, x: Any, __: Any, function: Function, pullback
     return lambda outer: _push_forward(x, outer, function, pullback)
 
 
+defvjp_argnums(_stack, lambda places, *_: lambda cotangent: [cotangent[each] for each in places])
+defjvp_argnums(_stack, _stack_tangents)
 defvjp(_attach, lambda _, x, __, *rest: lambda cotangent: _gradient(x, cotangent, *rest))
 defjvp(_attach, lambda tangent, _, x, __, *rest: _push_forward(x, tangent, *rest))
 defvjp(_gradient, _gradient_in_x, _gradient_in_cotangent)

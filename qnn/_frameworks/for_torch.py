@@ -104,13 +104,19 @@ class _Gradient(torch.autograd.Function):
         context.reference = lambda x, cotangent: torch.func.vjp(function.reference, x)[1](
             cotangent
         )[0]
+        context.pullbacks = {}
         context.save_for_backward(*inputs[2:])
         context.save_for_forward(*inputs[2:])
 
     @staticmethod
     def backward(context: Any, *cotangents: Any) -> tuple[torch.Tensor | None, ...]:
-        pullback = torch.func.vjp(context.reference, *context.saved_tensors)[1]
-        return None, None, *pullback(cotangents[0])
+        # A Hessian pulls back once for each row, and one trace of the reference serves them all.
+        recording = torch.is_grad_enabled()
+        if recording not in context.pullbacks:
+            context.pullbacks[recording] = torch.func.vjp(
+                context.reference, *context.saved_tensors
+            )[1]
+        return None, None, *context.pullbacks[recording](cotangents[0])
 
     @staticmethod
     def jvp(context: Any, *tangents: Any) -> torch.Tensor:
