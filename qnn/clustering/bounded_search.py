@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from operator import methodcaller
 from typing import Any
 
@@ -141,19 +140,18 @@ class BoundedSearch(Search):
         self, labels: np.ndarray, tolerance: float, *, thorough: bool = False, **options: Any
     ) -> Procedure[np.ndarray]:
         """Re-split pairs, and pass nodes round cycles of clusters where no pair has room."""
-        by_pairs: Callable[..., Procedure[np.ndarray]]
-        by_pairs = partial(super()._descend, tolerance=tolerance, **options)
+        by_pairs = super()._descend
         if self.n_clusters == 2:
-            return (yield from by_pairs(labels, thorough=thorough))
+            return (yield from by_pairs(labels, tolerance, thorough=thorough, **options))
         costs = self.criterion.costs(labels)
         least = max(tolerance, ROUNDING) * np.abs(costs).mean()
         cost = costs.sum()
         for _ in range(MAX_SWEEPS):
             before = cost
-            labels = yield from by_pairs(labels, sweeps=1)
+            labels = yield from by_pairs(labels, tolerance, sweeps=1, **options)
             labels = yield from self._rotate(labels, least)
             if thorough and before - self.criterion.costs(labels).sum() <= least:
-                labels = yield from by_pairs(labels, thorough=True)
+                labels = yield from by_pairs(labels, tolerance, thorough=True, **options)
             cost = self.criterion.costs(labels).sum()
             if before - cost <= least:
                 break
