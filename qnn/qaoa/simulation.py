@@ -34,7 +34,9 @@ def state_bytes(encoding: Encoding, mixer: str, bytes_each: int) -> int:
     """The memory of a simulation that holds `bytes_each` bytes for each valid state."""
     if encoding.n_states > MOST_STATES:
         return encoding.n_states * bytes_each
-    return engine.memory_needed(encoding.blocks, bytes_each, _pairs(encoding.blocks, mixer))
+    # The engine sizes a complete mixer without a list of its pairs, which could be millions.
+    pairs = None if mixer == "complete" else _pairs(encoding.blocks, mixer)
+    return engine.memory_needed(encoding.blocks, bytes_each, pairs)
 
 
 class Simulation:
