@@ -31,6 +31,11 @@ BOUND_DEVIATIONS = 4
 class RUSEstimator(BaseEstimator, ABC):
     """A `Network` on standardised features, trained by Adam. See `RUSClassifier`."""
 
+    layers_: list[int]
+    passing_: str
+    mean_: np.ndarray
+    deviation_: np.ndarray
+    scale_: np.ndarray
     # The range that each feature is held to, in models saved before angles could be clipped.
     bounds_: np.ndarray | None
 

@@ -77,7 +77,7 @@ def _given_widths(model: Any) -> list[int] | None:
     if is_auto(model.hidden):
         layers = model.initial_weights
         return None if layers is None else [int(np.size(layer[-1])) for layer in layers[:-1]]
-    hidden = [model.hidden] if isinstance(model.hidden, Integral) else model.hidden
+    hidden: Any = [model.hidden] if isinstance(model.hidden, Integral) else model.hidden
     if np.ndim(hidden) != 1:
         raise ValueError(f"hidden must be 'auto' or a sequence of widths; got {hidden!r}.")
     return [_checks.integer("Each width in hidden", width) for width in hidden]

@@ -39,6 +39,9 @@ class RUSRegressor(MultiOutputMixin, RegressorMixin, RUSEstimator):
         array([-1.,  1.])
     """
 
+    target_mean_: np.ndarray
+    target_scale_: np.ndarray
+
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train for one epoch on these rows, going on from any earlier training.
 

@@ -41,10 +41,11 @@ def through_rows(
     circuit: NetworkCircuit, data: Dataset, output: float, rng: np.random.Generator
 ) -> Layers:
     """Wide layers in which each neuron turns on near a training row. Outputs start at `output`."""
-    layers, width = [], 0.5**circuit.order
+    layers: list[tuple[np.ndarray, np.ndarray]] = []
+    width, (least, most) = 0.5**circuit.order, np.log(WIDE_SPREADS)
     rows = data.draw(max(circuit.sizes[1:-1]), rng)
     for n_in, n_out in pairwise(circuit.sizes[:-1]):
-        spreads = width * np.exp(rng.uniform(*np.log(WIDE_SPREADS), n_out))
+        spreads = width * np.exp(rng.uniform(least, most, n_out))
         # A probability has about half the spread of a standardised feature.
         weights = rng.normal(size=(n_in, n_out)) * spreads * (2 if layers else 1) / n_in**0.5
         bias = THRESHOLD - WIDE_OFFSET * width - (rows[:n_out].T * weights).sum(0)
