@@ -22,6 +22,11 @@ FEWEST_ROWS, FEWEST_STEPS = 60, 300
 MOST_ROWS_MEASURED = 8000
 # The most that the penalty grows by, at the first measurement and at the second.
 FIRST_BOOST, SECOND_BOOST = 25, 5
+# On an easy table, whose held-out error is below the first number, a network that has memorised
+# its rows is seldom wrong but overconfident. Errors below the second number count as equal.
+EASY_ERROR, SMALL_ERROR = 0.25, 0.02
+# The most that this adds to the first boost.
+MEMORY_BOOST = 12
 # Dropout starts at the first rate, and grows by up to the second.
 LEAST_DROPOUT, MORE_DROPOUT = 0.08, 0.25
 # The gaps between held-out and training error at which the boost and dropout are full.
@@ -70,7 +75,9 @@ def revised(remedy: Remedy, net: Network, params: np.ndarray, loss: Loss, data: 
     need = min(unseen, 1) ** loss.noise_power * min(gap / BOOST_GAP, 1)
     if not remedy.errors:
         dropout = LEAST_DROPOUT + MORE_DROPOUT * min(gap / DROPOUT_GAP, 1)
-        return Remedy(1 + FIRST_BOOST * need, dropout, (unseen,))
+        memorised = max(1 - seen / (unseen + SMALL_ERROR), 0) ** 2
+        easy = max(1 - unseen / EASY_ERROR, 0)
+        return Remedy(1 + FIRST_BOOST * need + MEMORY_BOOST * memorised * easy, dropout, (unseen,))
     helped = unseen < remedy.errors[0]
     boost = remedy.boost * (1 + SECOND_BOOST * need) if helped else remedy.boost**0.5
     return Remedy(boost, remedy.dropout, (*remedy.errors, unseen))
