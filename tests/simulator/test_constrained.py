@@ -1,5 +1,6 @@
 """Mixers that keep a constraint run on the states that they reach, and equal default.qubit."""
 
+import gc
 import math
 from itertools import combinations, pairwise
 
@@ -11,6 +12,7 @@ from scipy.sparse import csr_array
 from scipy.stats import chisquare
 
 from qnn.errors import TooLargeError
+from qnn.simulator.tapes.gates import SparseState
 from tests.simulator.circuits import (
     assert_agree,
     assert_close,
@@ -87,6 +89,22 @@ def test_any_start_under_an_xy_ring(name):
     assert route.sizes == (states,)
     ours, theirs = qnodes(gates, qml.state, wires=8)
     assert_close(ours(ANGLES), theirs(ANGLES))
+
+
+def test_old_starting_vectors_are_not_all_kept():
+    def run(seed):
+        vector = dicke_vector(8, 3) * np.exp(1j * seed * np.arange(256) ** 2)
+        vector = np.kron(vector, [1, 0]) + np.kron(vector[::-1], [0, 1])
+        gates = layers(lambda: qml.StatePrep(vector / 2**0.5, range(9)), COST, RING)
+        ours, _ = qnodes(gates, energy)
+        ours(ANGLES)
+        assert ours.device.last_route.fast
+
+    for seed in range(60):
+        run(seed)
+    gc.collect()
+    states = [each for each in gc.get_objects() if type(each) is SparseState]
+    assert sum(len(state.states) == 112 for state in states) < 45
 
 
 def on_edges(*gates):
@@ -269,8 +287,7 @@ def test_two_large_groups_and_a_bit():
         qml.qaoa.mixer_layer(beta, mixer), controlled_flips(nx.star_graph(second))(beta)
 
     ours, theirs = qnodes(layers(prepare, cost, mix), lambda: qml.expval(cost))
-    theirs = qml.QNode(theirs.func, qml.device("lightning.qubit"), diff_method="finite-diff")
-    assert_close(float(ours(ANGLES)), float(theirs(ANGLES)))
+    assert_close(ours(ANGLES), theirs(ANGLES))
     assert sorted(ours.device.last_route.sizes) == [2, 70, 129]
 
 

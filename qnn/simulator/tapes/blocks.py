@@ -52,6 +52,9 @@ def block_gates(
     layers: Sequence[Sequence[Gate]], wires: tuple[int, ...], wanted: Collection[int], full: bool
 ) -> BlockGates:
     """Blocks with the same gates get the same object, and so are solved once."""
+    for gate in layers[0]:
+        if isinstance(gate.action, SparseState):
+            _check(len(gate.action.states), MOST_LEVELS)
     # The first wire is the highest bit, so that levels sort as PennyLane's outcomes do.
     place = {wire: position for position, wire in enumerate(reversed(wires))}
     placed = tuple(
@@ -96,7 +99,6 @@ def _restricted(
     if isinstance(action, PairRotation):
         raise Unfit(f"a rotation on over {MOST_WIRES} wires is not part of a constrained mixer")
     if isinstance(action, SparseState):
-        _check(len(action.states), MOST_LEVELS)
         parts, rates, images = action.amplitudes[None, :, None], np.zeros(1), action.states.tolist()
     else:
         parts = action.parts.conj().transpose(0, 2, 1) if inverse else action.parts

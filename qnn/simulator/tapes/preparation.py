@@ -28,7 +28,9 @@ _NORM_TOLERANCE = 1e-6
 _ALWAYS_FOLLOWED = 2**10
 # What following a gate takes for each amplitude, at its peak.
 _WORKING_BYTES = 120
-_RECENT: deque[SparseState] = deque(maxlen=4)
+# How many large states are known again.
+MOST_RECENT = 8
+_RECENT: deque[SparseState] = deque(maxlen=MOST_RECENT)
 
 
 def _known(states: np.ndarray, amplitudes: np.ndarray) -> SparseState:
@@ -81,6 +83,8 @@ def factors(vector: np.ndarray) -> Iterator[tuple[int, SparseState]]:
             width += 1
             continue
         states, amplitudes = _support(np.ascontiguousarray(matrix[:, column]), vector[pivot])
+        if len(states) > max(MOST_LEVELS, len(matrix) // 2):
+            raise Unfit("a prepared state is entangled, and has most of its wires' basis states")
         norm, scale = _norm(amplitudes), 1.0
         whole *= norm
         if matrix.shape[1] == 1:

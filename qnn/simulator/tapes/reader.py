@@ -25,6 +25,8 @@ _IDLE = (qml.Identity, qml.Barrier, qml.Snapshot, qml.WireCut)
 _MOST_NESTED_DECOMPOSITIONS = 20
 _UNITARY_TOLERANCE = 1e-12
 _GLOBAL_PHASE = gates.reading((Phases((0,), (1.0,), ()),))
+# Few of these are kept, since each holds a large state, which may change on every call.
+_large_reading = lru_cache(maxsize=preparation.MOST_RECENT)(Reading)
 # A gate, or for a diagonal one the weight of each Z word on its own wires.
 Form = Action | dict[int, float]
 
@@ -172,7 +174,8 @@ class OperationReader:
         for width, state in factors:
             elements.append(Gate(state, wires[:width]))
             wires = wires[width:]
-        self._add(operation, gates.reading(tuple(elements)))
+        large = any(len(state.states) > gates.MOST_LEVELS for _, state in factors)
+        self._add(operation, (_large_reading if large else gates.reading)(tuple(elements)))
         return True
 
     def _read_fixed(self, operation: Any) -> bool:
