@@ -81,18 +81,24 @@ def variational(X, y, layers=4, steps=150):
 
 def beside_variational(name):
     X, X_test, y, y_test = train_test_split(*TABLES[name], test_size=0.3, random_state=0)
-    works = [lambda: qnn.RUSClassifier(random_state=0).fit(X, y).predict, variational(X, y)]
-    (ours, theirs), peer = in_turns(works, budget=1.0), "entangling layers, jax.jit"
-    accuracies = [100 * np.mean(each.answer(X_test) == y_test) for each in (ours, theirs)]
-    yield Figure(f"{name}, held-out accuracy", accuracies[0], "%", peer, accuracies[1])
-    yield race(
-        f"fit {name}, 70% of rows",
-        ours,
-        peer,
-        theirs,
-        goal=2,
-        agree=lambda a, b: np.testing.assert_array_less(0.75, np.mean(a(X) == b(X))),
-    )
+    models = {
+        "the defaults": qnn.RUSClassifier(random_state=0),
+        "passing qubits": qnn.RUSClassifier(passing="qubits", random_state=0),
+    }
+    works = [lambda model=model: model.fit(X, y).predict for model in models.values()]
+    *timings, theirs = in_turns([*works, variational(X, y)], budget=1.0)
+    peer = "entangling layers, jax.jit"
+    for kind, ours in zip(models, timings, strict=True):
+        accuracies = [100 * np.mean(each.answer(X_test) == y_test) for each in (ours, theirs)]
+        yield Figure(f"{name}, {kind}, held-out accuracy", accuracies[0], "%", peer, accuracies[1])
+        yield race(
+            f"fit {name}, {kind}, 70% of rows",
+            ours,
+            peer,
+            theirs,
+            goal=2,
+            agree=lambda a, b: np.testing.assert_array_less(0.75, np.mean(a(X) == b(X))),
+        )
 
 
 def peak_memory(rows, name, **options):

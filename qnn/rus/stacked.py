@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from qnn._compiled import compiled
 from qnn.rus.circuit import Layers
-from qnn.rus.closed_form import clipped
+from qnn.rus.closed_form import PEAK, clipped
 from qnn.rus.neuron import Neuron
 
 # For each hidden layer, which neurons each row keeps, and by how much the rest are then scaled up.
@@ -30,12 +31,7 @@ def evaluate(
     for depth, (weights, bias) in enumerate(layers):
         scale = gain if depth else 1.0
         theta = x @ (scale * weights if depth else weights)
-        theta += bias
-        if clip:
-            theta = clipped(theta, np)
-        if depth < len(masks):
-            # At θ = 0 a neuron gives 0, and has no derivative.
-            theta *= masks[depth]
+        _finish_angles(theta, bias, clip, masks[depth] if depth < len(masks) else None)
         q, derivative = neuron.activation_and_derivative(theta)
         stages.append((x, weights, scale, derivative))
         x = q
@@ -52,3 +48,14 @@ def evaluate(
         return np.concatenate(pieces, axis=None)
 
     return x, pullback
+
+
+@compiled
+def _finish_angles(theta: np.ndarray, bias: np.ndarray, clip: bool, kept: Any) -> None:
+    """Add the biases, clip, and drop neurons, in place and in one pass."""
+    least, most = (0.0, PEAK) if clip else (-np.inf, np.inf)
+    for row in range(len(theta)):
+        for neuron in range(len(bias)):
+            angle = min(max(theta[row, neuron] + bias[neuron], least), most)
+            # At θ = 0 a neuron gives 0, and has no derivative.
+            theta[row, neuron] = angle if kept is None or kept[row, neuron] else 0.0
