@@ -143,8 +143,9 @@ def _is_header(first: list[str], rest: list[list[str]], missing: set[str]) -> bo
     steps = np.diff(numbers)
     counts_up = len(steps) > 0 and (steps == 1).all() and not numbers[0] % 1
     # pandas names columns 0, 1, 2, and neither it nor R names the column of the rows' names.
-    over_row_names = not first[0] and len(below) > 1 and _are_row_names(list(below[:, 0]))
-    from_pandas = first == ["", *map(str, range(len(first) - 1))] and over_row_names
+    over_row_names = not first[0] and 1 < len(below) == len({*below[:, 0]} - {""})
+    numbered = first == ["", *map(str, range(len(first) - 1))]
+    from_pandas = numbered and _are_row_names(list(below[:, 0]))
     if from_pandas or (counts_up and numbers[0] == 0 and any(unseen)):
         return True
     # People name columns by years, or by evenly spaced settings such as wavelengths.

@@ -171,6 +171,7 @@ QUESTIONS = {
     "every fifth year or data": ("1940,1945,1950\n7,3,1\n2,9,4\n", "--header or --no-header"),
     "wavelengths or data": ("400,410,420\n0.7,3,1\n0.2,9,4\n", "--header or --no-header"),
     "R's matrix or data": (",16.5,17,19\nlow,3,1,2\nhigh,9,4,2\n", "--header or --no-header"),
+    "a cross table or data": (",142.2,144.7\n9.4,0,3\n9.5,1,2\n", "--header or --no-header"),
     "pandas' names or data": ("0,1,2,3\n7,3,1,1\n2,9,4,4\n", "--header or --no-header"),
     "comma or thousands": ("a;b\n1,234;1\n5,678;3\n", "'1,234'.*--decimal"),
     "point or thousands": ("a;b\n1.234;1\n5.678;3\n", "'1.234'.*--decimal"),
