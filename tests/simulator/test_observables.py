@@ -1,6 +1,7 @@
 """Product starts, observables with X and Y, and operators that PennyLane keeps out of date."""
 
-from functools import reduce
+from functools import partial, reduce
+from itertools import chain
 
 import networkx as nx
 import numpy as np
@@ -158,6 +159,18 @@ def test_layered_circuits_are_turned_away_unread():
             screen(general, 20)
     screen([*turns, *ladder, qml.RZ(0.1, 19), *ladder[::-1], *turns], 20)
     screen([turns[0], *ladder], 20)
+
+
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_a_staircase_of_thin_layers_is_left_to_a_general_simulator(interleaved):
+    def gates(angles):
+        for angle in angles:
+            turns = [partial(qml.RY, angle, wire) for wire in range(8)]
+            links = [partial(qml.CZ, [wire, (wire + 1) % 8]) for wire in range(8)]
+            for gate in chain(*zip(turns, links, strict=True)) if interleaved else turns + links:
+                gate()
+
+    assert_agree(gates, lambda: qml.expval(qml.Z(3)), ANGLES.ravel(), fast=not interleaved)
 
 
 def test_pennylane_keeps_the_dtype_of_samples_where_we_read_it():

@@ -29,6 +29,8 @@ from qnn.simulator.tapes.subspace import Subspace
 
 # One block of up to this many wires is a general circuit, unless its mixer keeps a constraint.
 PLAINLY_GENERAL = 16
+# Each layer fills a table and sweeps the state, which over many layers a few gates do not repay.
+_MOST_THIN_LAYERS, _FEW_GATES = 12, 4
 ALL_JOINED = "gates that are not diagonal join all the wires"
 
 
@@ -95,7 +97,10 @@ class Blocks:
             raise Unfit(self._general)
         if tuple(sparse) not in self._circuits:
             self._circuits[tuple(sparse)] = Circuit(self, sparse)
-        return self._circuits[tuple(sparse)]
+        circuit = self._circuits[tuple(sparse)]
+        if circuit.is_thin:
+            raise Unfit("its many layers have only a few gates each")
+        return circuit
 
 
 blocks_of = lru_cache(maxsize=32)(Blocks)
@@ -157,6 +162,10 @@ class Circuit:
                 dense_gates += [gate for gates in own for gate in gates]
                 self.parts.append(DenseBlock(structure, slice(start, len(dense_gates))))
         self.gate_slots = np.array([gate.slot for gate in dense_gates], dtype=np.intp)
+        n_wires, per_layer = sum(map(len, self.blocks)), len(dense_gates) / self.depth
+        few_bits = len(self.blocks) == n_wires <= PLAINLY_GENERAL
+        thin = self.depth > _MOST_THIN_LAYERS and per_layer < min(_FEW_GATES, n_wires / 2)
+        self.is_thin = few_bits and thin
         self.gate_factors = np.array([gate.factor for gate in dense_gates], dtype=float)
         self.wanted_gates = np.flatnonzero([gate.slot in self.wanted for gate in dense_gates])
         # Whether a layer's phases need derivatives in several angles, and so word by word.
