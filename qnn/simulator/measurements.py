@@ -96,8 +96,12 @@ def with_constant_observable(process: Any) -> Replacement | None:
     # Most observables hold plain numbers, and the fast path should not wait for more than that.
     if process.obs is None or {float, int, np.float64}.issuperset(map(type, process.obs.data)):
         return None
+    split = is_mean_of_terms(process) and any(map(is_traced, process.obs.data))
+    if split and isinstance(process.obs, qml.ops.LinearCombination):
+        # Its terms hold the very tensors that it was given.
+        return term_by_term(process)
     observable = up_to_date(process.obs)
     current = process if observable is process.obs else with_observable(process, observable)
-    if is_mean_of_terms(current) and any(map(is_traced, observable.data)):
+    if split:
         return term_by_term(current)
     return None if current is process else ([current], unchanged)

@@ -124,7 +124,7 @@ def _turned(preparation: Any) -> list[Any]:
     turns = [
         qml.Rot(1.0, (2 + index) ** 0.5 % 1 + 0.7, 0.4, wire) for index, wire in enumerate(wires)
     ]
-    state = qml.math.cast(preparation.data[0], complex)
+    state = preparation.data[0] + 0j
     for turn in turns:
         # The first wire is turned and moved to the end, so that after all the order is as it was.
         halves = qml.math.transpose(qml.math.reshape(state, (2, -1)))

@@ -194,9 +194,17 @@ def test_a_trained_matrix_as_the_observable():
 
 @pytest.mark.parametrize("entangler", [qml.CZ, qml.SWAP])
 @pytest.mark.parametrize("trained", [True, False])
-def test_a_torch_coefficient_changed_in_place(entangler, trained):
-    c = torch.tensor(1.0, dtype=torch.float64, requires_grad=trained)
-    hamiltonian = c * qml.Z(0) + 0.5 * qml.Z(1)
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda c: c[0] * qml.Z(0) + c[1] * qml.Z(1),
+        lambda c: qml.Hamiltonian(c, [qml.Z(0), qml.Z(1)]),
+    ],
+    ids=["sum", "Hamiltonian"],
+)
+def test_a_torch_coefficient_changed_in_place(entangler, trained, build):
+    c = torch.tensor([1.0, 0.5], dtype=torch.float64, requires_grad=trained)
+    hamiltonian = build(c)
 
     def gates():
         entangler([0, 1]), qml.RX(0.3, 0), qml.RX(0.4, 1)
@@ -204,7 +212,7 @@ def test_a_torch_coefficient_changed_in_place(entangler, trained):
     qnode = ours(gates, lambda: qml.expval(hamiltonian))
     qnode()
     with torch.no_grad():
-        c.fill_(5)
+        c[0] = 5
     assert qnode().item() == pytest.approx(5 * np.cos(0.3) + 0.5 * np.cos(0.4))
 
 
