@@ -171,6 +171,8 @@ def expand(gates: list[NamedGate]) -> Iterator[NamedGate]:
 def simplify(gates: list[NamedGate], n_wires: int) -> list[NamedGate]:
     """The same circuit in fewer gates."""
     gates = list(_use_known_bits(gates, n_wires))
+    if not any(gate.name == "Measure" for gate in gates):
+        gates = list(_fold_pairs(gates, n_wires))
     gates = list(_gather_y_rotations(_merge_rotations(gates)))
     return _drop_last_phases(list(_use_known_bits(gates, n_wires)), n_wires)
 
@@ -204,6 +206,42 @@ def _use_known_bits(gates: list[NamedGate], n_wires: int) -> Iterator[NamedGate]
                     known[wire] = 1 - bit
         if when is not None:
             known = {wire: bit for wire, bit in known.items() if if_skipped.get(wire) == bit}
+
+
+def _fold_pairs(gates: list[NamedGate], n_wires: int) -> Iterator[NamedGate]:
+    """Run a one-hot pair on one qubit, by putting off the CNOT that made it.
+
+    After a CNOT onto |1⟩ the target mirrors the control. Its Z is then −Z of the control, and
+    XX and YY on the pair are both X of the control.
+    """
+    flips = dict.fromkeys(range(n_wires), 0)  # Wires that have met nothing but X.
+    source: dict[int, int] = {}  # For each mirror, its control.
+    for gate in gates:
+        first, last = gate.wires[0], gate.wires[-1]
+        if gate.name == "MultiRZ":
+            wires: set[int] = set()
+            for wire in gate.wires:
+                wires ^= {source.get(wire, wire)}
+            sign = (-1) ** sum(wire in source for wire in gate.wires)
+            if wires:
+                yield NamedGate("MultiRZ", tuple(sorted(wires)), (sign * gate.angles[0],))
+            continue
+        if gate.name == "XXYY" and (source.get(first) == last or source.get(last) == first):
+            yield NamedGate("RX", (source.get(first, first),), (sum(gate.angles),))
+            continue
+        for mirror, control in list(source.items()):
+            if mirror in gate.wires or control in gate.changed_wires:
+                yield NamedGate("CNOT", (source.pop(mirror), mirror))
+        if gate.name == "CNOT" and flips.get(last) == 1 and first not in source.values():
+            source[last] = first
+        else:
+            yield gate
+        for wire in gate.changed_wires:
+            if wire in flips and gate.name == "PauliX":
+                flips[wire] ^= 1
+            else:
+                flips.pop(wire, None)
+    yield from (NamedGate("CNOT", (control, mirror)) for mirror, control in source.items())
 
 
 def _merge_rotations(gates: list[NamedGate]) -> list[NamedGate]:

@@ -34,7 +34,7 @@ def random_circuit(rng, dynamic):
     n_wires, measures = 4, []
     with qml.queuing.AnnotatedQueue() as queue:
         if rng.random() < 0.5:
-            # One-hot pairs, whose controls are known only at first.
+            # One-hot pairs, which are folded until some gate breaks them.
             for first, second in rng.permutation(n_wires).reshape(2, 2).tolist():
                 qml.X(first), qml.RY(rng.normal(), second), qml.CNOT([second, first])
                 qml.RZ(rng.normal(), first), qml.IsingXY(rng.normal(), [first, second])
@@ -85,6 +85,13 @@ def test_random_circuits_keep_their_distribution(dynamic):
         if dynamic:
             uncut = distribution(FlatTape(tape, simplify=False))
             np.testing.assert_allclose(found, uncut, atol=1e-10)
+
+
+def test_a_wire_with_two_mirrors_turns_only_the_one_it_is_paired_with():
+    ops = [qml.X(1), qml.X(2), qml.RY(0.8, 0), qml.CNOT([0, 1]), qml.CNOT([0, 2])]
+    tape = qml.tape.QuantumScript([*ops, qml.IsingXY(1.0, [0, 1])], [qml.probs([0, 1, 2])], shots=1)
+    (expected,) = qml.execute([tape.copy(shots=None)], qml.device("default.qubit"))
+    np.testing.assert_allclose(distribution(FlatTape(tape, simplify=True)), expected, atol=1e-12)
 
 
 @pytest.fixture(scope="module")
