@@ -50,7 +50,7 @@ def ladder(n, depth=2):
 
 
 def rings(n, depth=2):
-    """Rotations between rings of CZ, which the fast path takes although it is not QAOA."""
+    """Rotations between single CZs: the shape of QAOA, with nothing for the fast path to merge."""
 
     def gates(weights, x):
         qml.AngleEmbedding(x, range(n))

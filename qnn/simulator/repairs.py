@@ -66,10 +66,18 @@ def repaired(tape: QuantumScript) -> tuple[Sequence[QuantumScript], Any]:
     if qml.math.get_interface(*parameters, *tape.get_parameters(False)) != "autograd":
         return [tape], itemgetter(0)
     with qml.QueuingManager.stop_recording():
-        tape = tape.copy(operations=list(map(_with_true_exponential, tape.operations)))
+        operations = [_with_true_exponential(_with_complex_state(op)) for op in tape.operations]
+    tape = tape.copy(operations=operations)
     if tape.batch_size and len(tape.wires) >= MIXES_ROWS_FROM:
         return qml.transforms.broadcast_expand(tape)
     return [tape], itemgetter(0)
+
+
+def _with_complex_state(operation: Any) -> Any:
+    """PennyLane casts a real state, and autograd then warns of discarding an imaginary part."""
+    if isinstance(operation, qml.StatePrep) and is_traced(operation.data[0]):
+        return qml.StatePrep(operation.data[0] + 0j, operation.wires)
+    return operation
 
 
 def _with_true_exponential(operation: Any) -> Any:

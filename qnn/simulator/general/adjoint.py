@@ -130,14 +130,16 @@ class AdjointFunction(_frameworks.Function):
     def jacobian_of_row(self, state: LightningState) -> np.ndarray:
         """The derivative of every result, by adjoint sweeps or by shifts, whichever are fewer."""
         circuit = self.circuit
-        if self._size > 2 * len(circuit.trained) and not all(m.obs for m in self._measurements):
+        tables = [process for process in self._measurements if process.obs is None]
+        # A sparse matrix for every outcome would take far more memory than the state.
+        if any(map(self.is_sparse, tables)) or (tables and self._size > 2 * len(circuit.trained)):
             return self._by_shifts(
                 QuantumScript(state.operations, trainable_params=circuit.trained)
             )
-        if all(process.obs for process in self._measurements):
-            observables = [process.obs for process in self._measurements]
-        else:
+        if tables:
             observables = [self._observables(unit)[0] for unit in np.eye(self._size)]
+        else:
+            observables = [process.obs for process in self._measurements]
         # Each observable of a sweep takes a state of its own.
         needed = memory.lightning_bytes(circuit.n_wires, sums=True, n_derived=len(observables))
         groups = [observables] if memory.is_free(needed) else [[each] for each in observables]
@@ -184,6 +186,8 @@ class _Pullback:
         def next_state() -> LightningState:
             return _latest.pop(self, None) or LightningState(circuit.n_wires, next(unknown))
 
+        # A Jacobian is built as a list of columns, and then copied.
+        affordable = memory.is_free(2 * cotangents.nbytes * len(circuit.trained))
         gradient = np.zeros(circuit.n_angles)
         for row in rows:
             one_result = np.count_nonzero(cotangents[row]) == 1
@@ -193,7 +197,7 @@ class _Pullback:
                 part = cotangents[row] @ self._jacobians[row]
             else:
                 part = function.pull_back_row(next_state(), cotangents[row])
-            if one_result:
+            if one_result and affordable:
                 self._asked_for_one_result.add(row)
             np.add.at(gradient, circuit.positions(row), part)
         return gradient
