@@ -31,6 +31,10 @@ BOUND_DEVIATIONS = 4
 class RUSEstimator(BaseEstimator, ABC):
     """A `Network` on standardised features, trained by Adam. See `RUSClassifier`."""
 
+    # On hardware, the shots that a neuron should keep at its threshold. In training, noise
+    # averages out over a batch.
+    _TRAINING_SURVIVORS, _PREDICTION_SURVIVORS = 16, 64
+
     layers_: list[int]
     passing_: str
     mean_: np.ndarray
@@ -128,7 +132,7 @@ class RUSEstimator(BaseEstimator, ABC):
         """Finish an interrupted `fit`, ending where an unbroken one would. Pass the same data."""
         check_is_fitted(self)
         options.check(self)
-        net = self._network(None, options.TRAINING_SURVIVORS)
+        net = self._network(None, self._TRAINING_SURVIVORS)
         data = self._dataset(net, *self._checked(X, y, sample_weight, reset=False))
         if data.fingerprint() != self.training_state_["fingerprint"]:
             raise ValueError(
@@ -160,7 +164,7 @@ class RUSEstimator(BaseEstimator, ABC):
     def network_(self) -> Network:
         """The fitted network, on the model's device: `network_(params_, X)` gives its outputs."""
         check_is_fitted(self)
-        return self._network(self.random_state, options.PREDICTION_SURVIVORS)
+        return self._network(self.random_state, self._PREDICTION_SURVIVORS)
 
     @property
     def params_(self) -> np.ndarray:
@@ -225,7 +229,7 @@ class RUSEstimator(BaseEstimator, ABC):
             )
         if first or self._is_standardising():
             self._standardise(X, weights, first)
-        net = self._network(None, options.TRAINING_SURVIVORS)
+        net = self._network(None, self._TRAINING_SURVIVORS)
         if self.dropout not in ("auto", 0) and not recipes.is_wide(net):
             raise ValueError("dropout needs hidden layers with passing='probabilities'.")
         data = self._dataset(net, X, y, weights)

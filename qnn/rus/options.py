@@ -16,9 +16,6 @@ WIDE_WIDTH, HARDWARE_WIDE_WIDTH = 128, 16
 QUBIT_WIDTH, HARDWARE_QUBIT_WIDTH, ONE_CIRCUIT_WIDTH = 8, 4, 3
 # From this many outputs on, there are this many more hidden qubits.
 MANY_OUTPUTS, MORE_QUBITS = 4, 2
-# On hardware, the shots that a neuron should keep at its threshold. In training, noise averages
-# out over a batch.
-TRAINING_SURVIVORS, PREDICTION_SURVIVORS = 16, 64
 
 
 def check(model: Any) -> None:

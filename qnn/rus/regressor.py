@@ -39,6 +39,9 @@ class RUSRegressor(MultiOutputMixin, RegressorMixin, RUSEstimator):
         array([-1.,  1.])
     """
 
+    # An output's noise is the prediction's, magnified by the span, and not just a vote's.
+    _TRAINING_SURVIVORS, _PREDICTION_SURVIVORS = 32, 512
+
     target_mean_: np.ndarray
     target_scale_: np.ndarray
 

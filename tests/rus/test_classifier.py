@@ -324,3 +324,9 @@ def test_a_classifier_of_the_first_release_predicts_and_resumes_as_it_did():
     np.testing.assert_allclose(model.predict_proba(rows)[:, 1:], expected, atol=1e-12)
     resumed = qnn.load(folder / "checkpoint.qnn").resume(test_version1.X, test_version1.CLASSES)
     np.testing.assert_allclose(resumed.params_, model.params_, atol=1e-9)
+
+
+def test_on_ibm_a_long_table_costs_no_more_steps():
+    x = np.random.default_rng(0).normal(size=(20_000, 2))
+    model = RUSClassifier(device="ibm:fake_fez", random_state=0).fit(x, x[:, 0] > x[:, 1])
+    assert model.n_steps_ == 24 and model.score(x[:200], x[:200, 0] > x[:200, 1]) > 0.93

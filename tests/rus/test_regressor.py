@@ -1,4 +1,5 @@
 import numpy as np
+import pennylane as qml
 import pytest
 from sklearn.datasets import load_diabetes, make_friedman1, make_friedman3
 from sklearn.linear_model import LinearRegression
@@ -75,3 +76,10 @@ def test_partial_fit_follows_targets_out_of_their_first_range():
     for _ in range(150):
         model.partial_fit(X, y)
     assert model.score(X, y) > 0.95
+
+
+def test_the_defaults_on_ibm_learn_within_the_cap():
+    device, y = qnn.IBMDevice("ibm:fake_fez"), X @ [1.0, -2.0]
+    with qml.Tracker(device) as tracker:
+        model = RUSRegressor(device=device, random_state=0).fit(X[:300], y[:300])
+    assert tracker.totals["seconds"] < 200 and model.score(X[300:], y[300:]) > 0.85
