@@ -13,6 +13,8 @@ from typing import Any
 import numba
 from numba.core.caching import FunctionCache
 
+from qnn import _internals
+
 
 class _ForgivingCache(FunctionCache):
     """numba's cache, except that a damaged file or a full disk only costs a compilation."""
@@ -68,7 +70,7 @@ def compiled(function: Callable[..., Any] | None = None, /, **options: Any) -> A
     dispatcher = numba.njit(**defaults | options)(function)
     # numba raises this if it finds no folder that it can write to.
     with suppress(RuntimeError):
-        dispatcher._cache = _ForgivingCache(function)
+        _internals.set_cache(dispatcher, _ForgivingCache(function))
     return dispatcher
 
 

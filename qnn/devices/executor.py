@@ -13,8 +13,8 @@ from typing import Any
 import pennylane as qml
 from pennylane.tape import QuantumScript
 
-from qnn import _checks
-from qnn.devices import DEFAULT_SHOTS, internals, kinds
+from qnn import _checks, _internals
+from qnn.devices import DEFAULT_SHOTS, kinds
 from qnn.devices.survivors import survivors
 from qnn.devices.task import Answer, Task
 from qnn.errors import TooLargeError
@@ -227,7 +227,7 @@ class DeviceExecutor(Executor):
             self._object.reseed(seed)
         if self._object is not None:
             # A Lightning device's copy runs, so that the user's own stays fit to pickle.
-            return internals.lightning_without_state(self._object)
+            return _internals.lightning_without_state(self._object)
         name = self.device
         if name == "qiskit.aer":
             return qml.device(name, wires=n_wires, seed_simulator=seed)

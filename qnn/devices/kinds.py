@@ -5,7 +5,7 @@ from typing import Any
 
 import pennylane as qml
 
-from qnn.devices import internals
+from qnn import _internals
 
 BUILTIN = "qnn.simulator"
 # Simulators that hold every amplitude, and the bits of index that a wire takes in each.
@@ -54,7 +54,7 @@ def portable(device: Any) -> Any:
     """`device` in a form that is safe to pickle: a Qiskit backend would carry its token."""
     refuse_stock_remote(device)
     if not is_qiskit_backend(device):
-        return internals.lightning_without_state(device)
+        return _internals.lightning_without_state(device)
     from qnn.devices.ibm.device import IBMDevice
 
     return IBMDevice(device)

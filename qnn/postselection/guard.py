@@ -13,8 +13,8 @@ import pennylane as qml
 from pennylane.ops import MidMeasure
 from pennylane.tape import QuantumScript
 
+from qnn._internals import running_qnode
 from qnn.postselection.host import Host
-from qnn.postselection.internals import running_qnode
 from qnn.postselection.joint import Batch, postselects, unchanged
 from qnn.postselection.readers import SAMPLED
 from qnn.postselection.transform import defer_postselection

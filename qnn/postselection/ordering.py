@@ -10,7 +10,7 @@ import pennylane as qml
 from pennylane.tape import QuantumScript
 from pennylane.transforms.core import BoundTransform
 
-from qnn.postselection import internals
+from qnn import _internals
 from qnn.postselection.deferral import is_measurement
 from qnn.postselection.host import Host
 from qnn.postselection.joint import Batch, deferral_on, postselects, unchanged
@@ -112,7 +112,11 @@ def undivided(tape: QuantumScript, host: Host, defer: bool) -> Batch:
     return unchanged(new)
 
 
-class PostselectedMP(internals.NamedMeasurement):
+class PostselectedMP(
+    _internals.NamedPostselected,
+    qml.measurements.SampleMeasurement,
+    qml.measurements.StateMeasurement,
+):
     """A measurement to look at and not to run, since its result would still need dividing."""
 
     def __init__(self, obs: qml.operation.Operator | None, wires: Any) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 import pennylane as qml
 from pennylane.tape import QuantumScript
 
+from qnn import _internals
 from qnn.devices.kinds import BUILTIN
-from qnn.postselection import internals
 from qnn.postselection.host import Host
 from qnn.postselection.joint import Batch, joint_circuits
 from qnn.postselection.ordering import ending_with, is_step, undivided
@@ -115,7 +115,7 @@ class PostselectedQNode(qml.QNode):
     @classmethod
     def taking_over(cls, qnode: qml.QNode) -> "PostselectedQNode":
         """`qnode`, which nothing else may use from now on, as an instance of this class."""
-        taken = internals.viewed_as(cls, qnode)
+        taken = _internals.viewed_as(cls, qnode)
         taken._add_deferral()
         return taken
 
@@ -139,7 +139,7 @@ class PostselectedQNode(qml.QNode):
 
     @property
     def compile_pipeline(self) -> qml.CompilePipeline:
-        pipeline = internals.viewed_as(_InspectedPipeline, super().compile_pipeline)
+        pipeline = _internals.viewed_as(_InspectedPipeline, super().compile_pipeline)
         pipeline.qnode = self
         return pipeline
 
@@ -149,8 +149,8 @@ class PostselectedQNode(qml.QNode):
                 "defer_postselection cannot run under qml.qjit or program capture. Compile the "
                 "QNode with jax.jit."
             )
-        plain = internals.viewed_as(qml.QNode, copy.copy(self))
-        plain.device, device_steps = internals.split_device(self.device)
+        plain = _internals.viewed_as(qml.QNode, copy.copy(self))
+        plain.device, device_steps = _internals.split_device(self.device)
         host = Host.of(plain)
         steps = _other_steps(plain.compile_pipeline)
         if device_steps:
@@ -177,7 +177,7 @@ class _InspectedPipeline(qml.CompilePipeline):
             return found
         steps = _other_steps(found)
         host, draws_deferred = Host(self.qnode.device), self.qnode.draws_deferred
-        if internals.is_whole_run(levels, len(self)):
+        if _internals.is_whole_run(levels, len(self)):
             if draws_deferred:
                 return ending_with(defer_postselection(host=host), steps)
         elif levels.stop == len(self):

@@ -10,6 +10,7 @@ from autograd.tracer import isbox
 
 from qnn import _arrays, _checks
 from qnn._configurable import Configurable
+from qnn._internals import tracing
 from qnn._training import Callback, Step, progress_bar
 from qnn.devices.executor import Executor, executor_for, wire_labels
 from qnn.devices.kinds import portable
@@ -23,7 +24,6 @@ from qnn.qaoa.results import Evaluation, Result, Tuning, best_sample, compare
 from qnn.qaoa.sampler import shots_for
 from qnn.qaoa.tapes import n_wires
 from qnn.qaoa.tuning import DEFAULT_STEPS, DEFAULT_TOL, Start, Tuner
-from qnn.simulator.general.internals import tracing
 
 IDEAL_DEPTH, NOISY_DEPTH = 10, 1
 

@@ -14,10 +14,10 @@ from pennylane.tape import QuantumScript
 
 from qnn import _checks
 from qnn._arrays import concrete
+from qnn._internals import Tracing
 from qnn.simulator.evolutions import expand_evolutions
 from qnn.simulator.general import choice
 from qnn.simulator.general.costs import default_is_quicker
-from qnn.simulator.general.internals import Tracing
 from qnn.simulator.measurements import replaced, with_constant_observable
 from qnn.simulator.shifts import measure_second_moments, repaired_gradient
 from qnn.simulator.tapes.fast_tape import FastTape

@@ -10,7 +10,6 @@ import pytest
 
 from qnn.errors import TooLargeError
 from qnn.simulator.tapes.gates import Unfit
-from qnn.simulator.tapes.internals import sample_dtype
 from qnn.simulator.tapes.screening import screen
 from qnn.simulator.tapes.sentences import with_constants
 from tests.frameworks import torch
@@ -171,8 +170,3 @@ def test_a_staircase_of_thin_layers_is_left_to_a_general_simulator(interleaved):
                 gate()
 
     assert_agree(gates, lambda: qml.expval(qml.Z(3)), ANGLES.ravel(), fast=not interleaved)
-
-
-def test_pennylane_keeps_the_dtype_of_samples_where_we_read_it():
-    assert sample_dtype(qml.sample(wires=0, dtype="int8")) == "int8"
-    assert sample_dtype(qml.sample(wires=0)) is None

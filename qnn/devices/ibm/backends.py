@@ -20,7 +20,7 @@ from qiskit_ibm_runtime.accounts import AccountNotFoundError
 from qiskit_ibm_runtime.fake_provider.fake_backend import FakeBackendV2
 from qiskit_ibm_runtime.utils.backend_converter import convert_to_target
 
-from qnn.devices import internals
+from qnn import _internals
 from qnn.devices.ibm.placement import Chip
 from qnn.devices.ibm.trajectories import Noise
 
@@ -125,7 +125,7 @@ class Connection:
         self.name: str = backend.name
         self.hardware = by_account or not isinstance(backend, SIMULATORS)
         self._by_name = by_account or isinstance(backend, runtime.IBMBackend)
-        self._instance = internals.ibm_instance(backend)
+        self._instance = _internals.ibm_instance(backend)
         self._backend = backend
         self._session = session
         self._saved_session: tuple[Any, str] | None = None

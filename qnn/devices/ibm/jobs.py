@@ -3,14 +3,14 @@
 import copy
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 from qiskit.circuit import Parameter
-from qiskit_ibm_runtime import SamplerOptions, SamplerV2
+from qiskit_ibm_runtime import IBMBackend, SamplerOptions, SamplerV2
 
-from qnn.devices import internals
+from qnn import _internals
 from qnn.devices.ibm import caps
 from qnn.devices.ibm.backends import describe, upgrade_advice
 from qnn.devices.ibm.circuits import REGISTER
@@ -174,7 +174,8 @@ def send(
             pubs = [_for_sampler(pub, backend.num_qubits) for pub in job.pubs.values()]
             # A request that fails may still have arrived, so it stays counted.
             unsent.pop(0)
-            with internals.posting_once(sampler.backend()):
+            over_http = isinstance(sampler.backend(), IBMBackend)
+            with _internals.posting_once(sampler.backend()) if over_http else nullcontext():
                 sent.append(sampler.run(pubs))
             job_ids.append(sent[-1].job_id())
         for running, job in zip(sent, jobs, strict=True):

@@ -11,10 +11,10 @@ from functools import cache, lru_cache, reduce
 from itertools import product
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from qiskit.circuit import ParameterExpression
 
+from qnn._compiled import compiled
 from qnn.devices.ibm.circuits import Transpiled
 from qnn.devices.ibm.placement import Placement
 from qnn.simulator import memory
@@ -25,7 +25,7 @@ _STEP_FIELDS, _NONE = 6, -1
 _PAULIS = np.array([[[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
 # The most Kraus operators that a channel on two qubits needs.
 _OPERATORS = 16
-_kernel = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+_kernel = compiled(fastmath={"contract"})
 
 
 class _Steps(NamedTuple):

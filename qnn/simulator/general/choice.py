@@ -14,11 +14,11 @@ from pennylane.tape import QuantumScript
 
 from qnn._arrays import is_traced
 from qnn._frameworks.function import FEW_RESULTS
+from qnn._internals import Tracing, tracing
 from qnn.simulator import memory
 from qnn.simulator.evolutions import all_parameters
 from qnn.simulator.general.branching import BranchingTape
 from qnn.simulator.general.costs import default_is_quicker
-from qnn.simulator.general.internals import Tracing, tracing
 from qnn.simulator.general.lowering import Unsupported
 from qnn.simulator.general.on_default import GROWTH_A_DERIVATIVE, DefaultTape
 from qnn.simulator.general.on_lightning import LightningTape

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import pennylane as qml
 from pennylane.tape import QuantumScript
 
-from qnn.simulator.general.internals import Tracing
+from qnn._internals import Tracing
 from qnn.simulator.general.on_default import diagonalised_widths
 
 

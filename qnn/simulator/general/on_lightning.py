@@ -10,10 +10,10 @@ from pennylane.devices.preprocess import validate_device_wires
 from pennylane.tape import QuantumScript
 
 from qnn._arrays import is_traced, to_numpy
+from qnn._internals import Tracing
 from qnn.simulator import memory
 from qnn.simulator.general.adjoint import AdjointFunction
 from qnn.simulator.general.amplitudes import Amplitudes
-from qnn.simulator.general.internals import Tracing
 from qnn.simulator.general.lowering import Unsupported, lowered, observable, require_real
 from qnn.simulator.general.native import LightningState, NativeCircuit
 from qnn.simulator.general.sampling import Basis, ShotReader

@@ -9,9 +9,9 @@ import pennylane as qml
 from pennylane import measurements as mp
 
 from qnn import _bits
+from qnn._internals import sample_dtype
 from qnn.simulator.memory import TABLE_BYTES, require_bytes, require_memory
 from qnn.simulator.tapes.gates import Unfit
-from qnn.simulator.tapes.internals import sample_dtype
 from qnn.simulator.tapes.readout import Readout, observable_table
 from qnn.simulator.tapes.run import Run
 

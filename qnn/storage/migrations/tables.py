@@ -1,5 +1,0 @@
-"""Migrations of saved tables."""
-
-from typing import Any
-
-FROM_1: dict[str, Any] = {}
