@@ -40,7 +40,7 @@ class RUSRegressor(MultiOutputMixin, RegressorMixin, RUSEstimator):
     """
 
     # An output's noise is the prediction's, magnified by the span, and not just a vote's.
-    _TRAINING_SURVIVORS, _PREDICTION_SURVIVORS = 32, 512
+    _TRAINING_SURVIVORS, _PREDICTION_SURVIVORS = 64, 512
 
     target_mean_: np.ndarray
     target_scale_: np.ndarray
