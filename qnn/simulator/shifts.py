@@ -14,6 +14,7 @@ from typing import Any
 import pennylane as qml
 from pennylane.measurements import ExpectationMP, VarianceMP
 from pennylane.tape import QuantumScript
+from pennylane.transforms.core import Transform
 
 from qnn._arrays import like
 from qnn.simulator.evolutions import (
@@ -38,26 +39,32 @@ def repaired_gradient(method: Any) -> Any:
     return _repaired(method) if method in (*known, gradients.hadamard_grad) else method
 
 
-@cache
-def _repaired(method: Any) -> Any:
-    def expand(tape: QuantumScript, *arguments: Any, **options: Any) -> tuple[Tapes, Any]:
+class _Repaired(Transform):
+    """A gradient transform whose expansion, which a QNode applies once beforehand, is repaired."""
+
+    def __init__(self, method: Any) -> None:
+        super().__init__(method.tape_transform, expand_transform=self._expand, final_transform=True)
+        self._method = method
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        # By now the parameters may be plain numbers, which no longer show whether they are trained.
+        return self._method(*arguments, **options)
+
+    def _expand(self, tape: QuantumScript, *arguments: Any, **options: Any) -> tuple[Tapes, Any]:
         with qml.QueuingManager.stop_recording():
             gates = [gate for each in tape.operations for gate in _shiftable(each)]
         if list(map(id, gates)) != list(map(id, tape.operations)):
             tape = with_trainable_marked(tape.copy(operations=gates))
-        [tape], finish = method.expand_transform(tape, *arguments, **options)
-        if method is not qml.gradients.param_shift:
+        [tape], finish = self._method.expand_transform(tape, *arguments, **options)
+        # The other transforms either get a variance right or refuse it.
+        if self._method is not qml.gradients.param_shift:
             return [tape], finish
         linear, combine = replaced(tape, _from_moments)
         linear = tape if linear is tape else with_trainable_marked(linear)
         return [linear], lambda results: finish([combine(results)])
 
-    return qml.transform(
-        method.tape_transform,
-        expand_transform=expand,
-        classical_cotransform=method.classical_cotransform,
-        final_transform=True,
-    )
+
+_repaired = cache(_Repaired)
 
 
 def _from_moments(process: Any) -> Replacement | None:
