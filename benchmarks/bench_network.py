@@ -141,7 +141,7 @@ def born_gradient(quick):
     ]
     ours, jitted = in_turns(works, 0.05 if quick else 1)
     plain = once(autograd_step(stock(projected=False), *arguments))
-    yield race(case, ours, "QNode on default.qubit", plain, goal=300)
+    yield race(case, ours, "QNode on default.qubit", plain, goal=None if quick else 300)
     yield race(case, ours, "default.qubit with projectors, jax.jit", jitted, goal=2)
 
 

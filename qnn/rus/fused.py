@@ -33,6 +33,8 @@ from qnn.rus.neuron import Neuron
 Pullback = Callable[[np.ndarray, bool], np.ndarray]
 # First-layer angles in a chunk of rows, and their least ratio to the later layers' angles.
 CHUNK_ANGLES, LATER_LAYERS_RATIO = 2**13, 2
+# First-layer angles whose results are kept for the pullback.
+KEPT_ANGLES = 2**17
 # The layers' relative chances of success are kept so that their product is above e to this.
 LEAST_LOG_WEIGHT = -600
 # A product of this many neurons' success is far from underflow.
@@ -86,20 +88,25 @@ def evaluate(
     size = max(CHUNK_ANGLES, LATER_LAYERS_RATIO * later_angles) // len(parameters[0][1]) + 1
     if len(x) < 2 * size or not neuron.by_formula:
         return _evaluate(neuron, parameters, x, gradient, clip)
-    # A formula is evaluated again sooner than its results are kept in fresh memory.
     chunks = [slice(start, start + size) for start in range(0, len(x), size)]
     n_params = sum(weights.size + bias.size for weights, bias in parameters)
+    # Past a point, a formula is evaluated again sooner than its results are kept in fresh memory.
+    n_kept = KEPT_ANGLES // (size * len(parameters[0][1])) if gradient else 0
+    values, pullbacks = [], []
+    for index, chunk in enumerate(chunks):
+        found, pull = _evaluate(neuron, parameters, x[chunk], index < n_kept, clip)
+        values.append(found)
+        pullbacks.append(pull if index < n_kept else None)
 
     def pullback(cotangent: np.ndarray, in_rows: bool) -> np.ndarray:
         d_params, d_rows = np.zeros(n_params), []
-        for chunk in chunks:
-            _, pull = _evaluate(neuron, parameters, x[chunk], True, clip)
+        for chunk, kept in zip(chunks, pullbacks, strict=True):
+            pull = kept or _evaluate(neuron, parameters, x[chunk], True, clip)[1]
             both = pull(cotangent[chunk], in_rows)
             d_params += both[:n_params]
             d_rows.append(both[n_params:])
         return np.concatenate([d_params, *d_rows])
 
-    values = [_evaluate(neuron, parameters, x[chunk], False, clip)[0] for chunk in chunks]
     return np.concatenate(values), pullback
 
 

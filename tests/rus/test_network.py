@@ -356,8 +356,8 @@ def test_with_equal_rows_failing_gains_nothing(options):
 
 @pytest.mark.parametrize("clip", [False, True])
 def test_many_rows_go_in_chunks(clip):
-    net = qnn.Network([3, 6, 4, 2], clip=clip)
-    params, x = random_case(net.sizes, rows=12_000)
+    net = qnn.Network([3, 6, 2, 2], clip=clip)
+    params, x = random_case(net.sizes, rows=25_000)
     found, expected = (
         value_and_gradients(each, params, x) for each in (net, net.replace(diff_method="backprop"))
     )
