@@ -83,9 +83,19 @@ def test_second_derivatives_come_from_the_reference_or_are_refused(framework, n_
         HESSIANS[framework](lambda x: Sines(n_results)(x).sum())
 
 
+@pytest.mark.parametrize("outer", [lambda f: f, jax.jit], ids=["eager", "compiled"])
+def test_jax_forward_mode_of_a_compiled_function_with_many_results(outer):
+    function = SinesWithReference(20)
+    found = outer(jax.jacfwd(jax.jit(function)))(X)
+    np.testing.assert_allclose(found, function.expected_jacobian(X))
+    expected = -(function.weights.T * function.value(X)) @ function.weights
+    np.testing.assert_allclose(outer(jax.hessian(jax.jit(function)))(X).sum(0), expected)
+
+
+@pytest.mark.parametrize("n_results", [2, 20])
 @pytest.mark.parametrize("how", MAPPED_GRADIENTS)
-def test_mapped_gradients(how):
-    function = Sines(2)
+def test_mapped_gradients(how, n_results):
+    function = Sines(n_results)
     expected = [function.expected_jacobian(row).sum(0) for row in ROWS]
     np.testing.assert_allclose(MAPPED_GRADIENTS[how](lambda x: function(x).sum()), expected)
 

@@ -5,6 +5,8 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 
 from qnn._frameworks.function import Function
 
@@ -48,7 +50,10 @@ def _by_jacobian(function: Function, value: Callable[..., Any], x_shape: tuple[i
 
 
 def _by_pullback(function: Function, value: Callable[..., Any], x_shape: tuple[int, ...]) -> Any:
-    """`value` in reverse mode. A compiled program cannot keep a pullback, so it is made anew."""
+    """`value` with its pullback for reverse mode, and the reference for forward mode.
+
+    A compiled program cannot keep a pullback, so it is made anew.
+    """
     gradient = _on_host(
         function,
         lambda cotangent, *arrays: (function.value_and_pullback(*arrays)[1](cotangent),),
@@ -56,11 +61,20 @@ def _by_pullback(function: Function, value: Callable[..., Any], x_shape: tuple[i
         [x_shape],
     )
 
-    def pull_back(arrays: Sequence[Any], cotangent: Any) -> tuple[Any, ...]:
-        return *gradient(cotangent, *arrays), *[None] * len(arrays[1:])
+    def push_forward(primals: Any, tangents: Any) -> tuple[Any, Any]:
+        change = _linear_map.bind(
+            tangents[0],
+            *primals,
+            forward=lambda tangent, x, *_: jax.jvp(function.reference, (x,), (tangent,))[1].astype(
+                x.dtype
+            ),
+            transpose=lambda *arrays: gradient(*arrays)[0],
+            shape=function.shape,
+        )
+        return value(*primals), change
 
-    differentiable = jax.custom_vjp(value)
-    differentiable.defvjp(lambda *arrays: (value(*arrays), arrays), pull_back)
+    differentiable = jax.custom_jvp(value)
+    differentiable.defjvp(push_forward)
     return differentiable
 
 
@@ -89,3 +103,43 @@ def _on_host(
 
     run.defjvp(lambda primals, tangents: jax.jvp(reference, primals, tangents))
     return run
+
+
+# `forward(tangent, *point)`, a linear map whose `transpose(cotangent, *point)` is given too. A
+# `custom_vjp` would rule forward mode out, and a `custom_jvp` would have jax transpose `forward`.
+_linear_map = Primitive("qnn_linear_map")
+
+
+def _apply(*arrays: Any, forward: Any, **_: Any) -> Any:
+    return forward(*arrays)
+
+
+def _transposed(cotangent: Any, _: Any, *point: Any, transpose: Any, **__: Any) -> Any:
+    return transpose(ad.instantiate_zeros(cotangent), *point), *[None] * len(point)
+
+
+def _differentiated(primals: Any, tangents: Any, *, forward: Any, **_: Any) -> Any:
+    return jax.jvp(forward, tuple(primals), tuple(map(ad.instantiate_zeros, tangents)))
+
+
+def _mapped(arrays: Any, axes: Any, *, forward: Any, transpose: Any, shape: Any) -> Any:
+    size = next(a.shape[axis] for a, axis in zip(arrays, axes, strict=True) if axis is not None)
+    in_axes = (0, *axes[1:])
+    result = _linear_map.bind(
+        batching.bdim_at_front(arrays[0], axes[0], size),
+        *arrays[1:],
+        forward=jax.vmap(forward, in_axes),
+        transpose=jax.vmap(transpose, in_axes),
+        shape=(size, *shape),
+    )
+    return result, 0
+
+
+_linear_map.def_impl(_apply)
+_linear_map.def_abstract_eval(
+    lambda tangent, *_, shape, **__: jax.core.ShapedArray(shape, tangent.dtype)
+)
+mlir.register_lowering(_linear_map, mlir.lower_fun(_apply, multiple_results=False))
+ad.primitive_transposes[_linear_map] = _transposed
+ad.primitive_jvps[_linear_map] = _differentiated
+batching.primitive_batchers[_linear_map] = _mapped

@@ -44,7 +44,7 @@ def tracing_of(tape: QuantumScript) -> Tracing | None:
 
 
 def needs_forward_mode(tape: QuantumScript, traced: Tracing | None) -> bool:
-    """Whether jax pushes tangents to more results than its bridge gives a Jacobian for."""
+    """Whether jax pushes tangents to so many results that only the reference would be used."""
     if traced is None or not traced.forward:
         return False
     n_wires = len(tape.wires)

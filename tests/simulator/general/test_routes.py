@@ -99,7 +99,8 @@ def test_jax_pushes_tangents_to_many_results():
                 qml.RY(x[wire % 2], wire), entangler([wire, (wire + 1) % 4])
 
         ours, theirs = qnodes(gates, qml.probs)
-        assert_close(jax.jacfwd(ours)(jax.numpy.array(X)), autograd.jacobian(theirs)(X))
+        for node in (ours, jax.jit(ours)):
+            assert_close(jax.jacfwd(node)(jax.numpy.array(X)), autograd.jacobian(theirs)(X))
 
 
 def test_jax_compiles_the_state_from_lightning_and_can_differentiate_it():
