@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import chain
 
 import numpy as np
 from scipy import sparse
 
+from qnn._compiled import compiled
 from qnn.simulator import engine
 
 Groups = tuple[tuple[int, ...], ...]
@@ -95,17 +96,15 @@ class Encoding:
     def unravel(self, indices: np.ndarray) -> np.ndarray:
         """The levels of the valid states with these numbers; the last block runs fastest."""
         if not self.choose:
-            return indices[..., None] // self._strides % self._n_levels
+            levels = np.empty((*indices.shape, self.n_variables), dtype=np.int64)
+            _fill_digits(levels.reshape(-1, self.n_variables), indices.ravel(), self._n_levels)
+            return levels
         columns = engine.to_bits(self.blocks, indices)
         if self.in_order and not self.groups:
             return columns.astype(np.int64)
         bits = np.empty((*indices.shape, self.n_qubits + 1), dtype=columns.dtype)
         bits[..., self.wires] = columns
         return self.levels(bits)
-
-    @cached_property
-    def _strides(self) -> np.ndarray:
-        return self.n_states // self._n_levels.cumprod()
 
     def uniform(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """The levels of `count` valid states, drawn uniformly, however many there are."""
@@ -148,6 +147,16 @@ class Encoding:
 
     def __hash__(self) -> int:
         return self._hash
+
+
+@compiled
+def _fill_digits(digits: np.ndarray, numbers: np.ndarray, bases: np.ndarray) -> None:
+    """Write each number as a row of digits, in which each place has its own base."""
+    for row in range(len(numbers)):
+        rest = np.uint64(numbers[row])
+        for place in range(len(bases) - 1, -1, -1):
+            base = np.uint64(bases[place])
+            digits[row, place], rest = rest % base, rest // base
 
 
 # Inner loops pose thousands of problems of a few shapes.

@@ -131,8 +131,10 @@ class Polynomial:
 
     def couplings(self) -> Any:
         """`matrix` without its diagonal, and dense or sparse as that is."""
-        diagonal = np.diag if isinstance(self.matrix, np.ndarray) else sparse.diags_array
-        return self.matrix - diagonal(self.matrix.diagonal())
+        return self.matrix - self._diagonal_matrix(self.matrix.diagonal())
+
+    def _diagonal_matrix(self, entries: np.ndarray) -> Any:
+        return (np.diag if isinstance(self.matrix, np.ndarray) else sparse.diags_array)(entries)
 
     def links(self) -> sparse.csr_array:
         """For each two wires, the total size of the terms that hold both."""
@@ -189,9 +191,10 @@ class Polynomial:
         """The same function of new bits. A constant between 0 and 1 averages over that bit."""
         sources, signs, constants, n_bits = change
         fields, couplings = self.matrix.diagonal(), self.couplings()
-        onto = sparse.csr_array((signs, (np.arange(self.n_bits), sources)), (self.n_bits, n_bits))
+        # Column i has one entry: old bit i's sign, in the row of its source.
+        onto = sparse.csc_array((signs, sources, np.arange(self.n_bits + 1)), (n_bits, self.n_bits))
         pulls = couplings @ constants
-        matrix = onto.T @ couplings @ onto + sparse.diags_array((fields + 2 * pulls) @ onto)
+        matrix = onto @ (onto @ couplings).T + self._diagonal_matrix(onto @ (fields + 2 * pulls))
         offset = self.offset + float((fields + pulls) @ constants)
         if not isinstance(matrix, np.ndarray):
             matrix = matrix.tocsr()

@@ -44,12 +44,16 @@ class Simulation:
 
     def __init__(self, problem: Problem, mixer: str) -> None:
         self.problem, self.mixer = problem, mixer
+        # Not a `cached_property`, whose lock shows in the time of a small problem.
+        self._table: np.ndarray | None = None
 
-    @cached_property
+    @property
     def table(self) -> np.ndarray:
-        problem = self.problem
-        mean = problem.moments_less_offset[0]
-        return problem.polynomial.table(problem.encoding, problem.scale, mean)
+        if self._table is None:
+            problem = self.problem
+            mean = problem.moments_less_offset[0]
+            self._table = problem.polynomial.table(problem.encoding, problem.scale, mean)
+        return self._table
 
     def state(self, angles: np.ndarray) -> engine.State:
         table = self.table

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property, lru_cache
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 import pennylane as qml
+from pennylane.operation import Operator
 from pennylane.tape import QuantumScript
+from pennylane.wires import Wires
 from scipy import sparse
 
 from qnn import _bits
@@ -58,6 +61,33 @@ def n_wires(encoding: Encoding, compact: bool) -> int:
     return encoding.n_qubits - len(_two_level_groups(encoding)) if compact else encoding.n_qubits
 
 
+class _Rotation(NamedTuple):
+    """A gate of a layer. It turns by `rate` times γ if `column` is 0, or times β if it is 1."""
+
+    gate: type[Operator]
+    wires: Wires
+    column: int
+    rate: float
+
+
+@lru_cache(maxsize=32)
+@qml.QueuingManager.stop_recording()
+def _start_and_layer(
+    words: tuple[tuple[int, ...], ...], encoding: Encoding, mixer: str
+) -> tuple[list[Operator], list[_Rotation]]:
+    """The circuit in few gates, for a cost in which each of these products of Z weighs 1.
+
+    Angles and weights enter linearly, so this serves every problem with the same terms.
+    """
+    circuit = layered_circuit(hamiltonian(dict.fromkeys(words, 1.0)), encoding, mixer)
+    start = qml.tape.make_qscript(circuit)([]).operations
+    (one_layer,), _ = few_gates(qml.tape.make_qscript(circuit)([(1.0, 1.0)]))
+    return start, [
+        _Rotation(type(gate), gate.wires, int(isinstance(gate, _MIXER_GATES)), gate.parameters[0])
+        for gate in one_layer.operations[len(start) :]
+    ]
+
+
 class Tapes:
     """Builds a problem's circuits in few gates, and reads their results.
 
@@ -74,39 +104,46 @@ class Tapes:
         cost = _without_one_hot_pairs(problem.polynomial, problem.encoding)
         if _two_level_groups(problem.encoding):
             cost = cost.substituted(self._change)
-        self._cost = hamiltonian({word: w for word, w in cost.z_terms().items() if w or not word})
-        self._circuit = self.quantum_function()
+        self._terms = {word: w for word, w in cost.z_terms().items() if w or not word}
 
     def quantum_function(self, labels: dict[int, Any] | None = None) -> Any:
         """From angles in the cost's own units to the mean cost."""
-        return layered_circuit(self._cost, self._encoding, self._mixer, labels)
+        return layered_circuit(hamiltonian(self._terms), self._encoding, self._mixer, labels)
+
+    @cached_property
+    def _gates(self) -> tuple[list[Operator], list[_Rotation]]:
+        """The start, and a layer with the rates at which scaled angles turn its gates."""
+        start, unweighted = _start_and_layer(tuple(self._terms), self._encoding, self._mixer)
+        scale, layer = self._problem.scale, []
+        for gate, wires, column, rate in unweighted:
+            weight = 1.0 if column else self._terms[tuple(sorted(wires))] / scale
+            layer.append(_Rotation(gate, wires, column, rate * weight))
+        return start, layer
 
     @qml.QueuingManager.stop_recording()
     def tape(self, angles: np.ndarray, shots: int | None) -> QuantumScript:
         """The circuit at scaled angles, which reads every wire."""
-        own = (angles / (self._problem.scale, 1.0)).tolist()
-        wires = range(self._encoding.n_qubits)
-        reading = qml.counts(wires=wires) if shots else qml.probs(wires=wires)
-        layers = qml.tape.make_qscript(self._circuit)(own).operations
-        (tape,), _ = few_gates(QuantumScript(layers, [reading], shots=shots))
-        return tape
+        start, layer = self._gates
+        rotations = [
+            gate(rate * row[column], wires)
+            for row in angles.tolist()
+            for gate, wires, column, rate in layer
+        ]
+        every_wire = range(self._encoding.n_qubits)
+        reading = qml.counts(wires=every_wire) if shots else qml.probs(wires=every_wire)
+        return QuantumScript(start + rotations, [reading], shots=shots)
 
     @qml.QueuingManager.stop_recording()
     def shifts(self, tape: QuantumScript, depth: int) -> list[Shift]:
         """The parameter-shift rule for every gate in the layers of `tape`."""
-        # Angles enter linearly, so at scaled angles of 1 each gate shows its own rate.
-        n_start = len(self.tape(np.ones((0, 2)), None).operations)
-        one_layer = self.tape(np.ones((1, 2)), None).operations[n_start:]
+        start, layer = self._gates
         shifts = []
-        for layer in range(depth):
-            for index, unit_gate in enumerate(one_layer):
-                place = n_start + layer * len(one_layer) + index
-                gate, column = tape.operations[place], int(isinstance(unit_gate, _MIXER_GATES))
-                for weight, shift in _shift_rule(isinstance(gate, qml.IsingXY)):
-                    gates = list(tape.operations)
-                    gates[place] = type(gate)(gate.parameters[0] + shift, gate.wires)
-                    rate = weight * unit_gate.parameters[0]
-                    shifts.append(Shift(tape.copy(operations=gates), (layer, column), rate))
+        for place, (row, rotation) in enumerate(product(range(depth), layer), len(start)):
+            gate, wires, column, rate = rotation
+            for weight, shift in _shift_rule(gate is qml.IsingXY):
+                gates = list(tape.operations)
+                gates[place] = gate(gates[place].parameters[0] + shift, wires)
+                shifts.append(Shift(tape.copy(operations=gates), (row, column), weight * rate))
         return shifts
 
     def read(self, result: dict | np.ndarray) -> Outcomes:
@@ -122,6 +159,7 @@ class Tapes:
         return Outcomes(self._change.old_bits(bits), shares)
 
 
+@lru_cache(maxsize=32)
 def _one_bit_a_pair(encoding: Encoding, compact: bool) -> tuple[Substitution, Encoding]:
     """Each two-level group's first bit as 1 minus its second, and the wires that then remain."""
     pairs = _two_level_groups(encoding)
