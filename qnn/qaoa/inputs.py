@@ -1,24 +1,30 @@
 """Check what users give `Problem`: matrices, graphs, terms, operators and constraints."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping
+from functools import reduce
+from itertools import compress
 from numbers import Integral
+from operator import matmul
 from typing import Any
 
 import networkx as nx
 import numpy as np
 import pennylane as qml
+from pennylane.pauli import PauliSentence, PauliWord
 from scipy import sparse
 
 from qnn import _checks
 from qnn.errors import TooLargeError
 from qnn.qaoa.encoding import Choices, Groups
-from qnn.qaoa.polynomial import Terms, product
+from qnn.qaoa.polynomial import MAX_EXPANSION, Terms, product
 
 MAX_DENSE_QUBITS, MAX_SPARSE_QUBITS = 5000, 100_000
 # An operator that is no sum of Pauli words is read from its matrix, which has 4^wires entries.
 _MAX_MATRIX_WIRES = 12
+# A higher power of even two words has more than `MAX_EXPANSION` products.
+_MAX_POWER = MAX_EXPANSION.bit_length()
 # Below this share of the largest, a coefficient is what rounding leaves of zero.
 _ROUNDING = 1e-14
 # Groups as the user named them, and their weights. None stands for all bits.
@@ -34,8 +40,19 @@ def check_width(n_qubits: int, *, dense: bool) -> None:
         )
 
 
+def unpacked(matrix: Any) -> Any:
+    """The sparse matrix that (entries, rows, columns, width) stands for, or any other as it is."""
+    if not (isinstance(matrix, tuple) and len(matrix) == 4 and isinstance(matrix[-1], Integral)):
+        return matrix
+    entries, rows, columns, width = matrix
+    check_width(width, dense=False)
+    return sparse.csr_array((entries, (rows, columns)), shape=(width, width))
+
+
 def symmetric(Q: Any) -> Any:
     """A checked, symmetric copy of Q with the same x·Qx. A sparse one stays sparse."""
+    if isinstance(Q, Mapping):
+        raise ValueError("Q must be a square matrix. Give a dict of terms to Problem.from_terms.")
     dense = not sparse.issparse(Q)
     if dense:
         Q = np.asarray(Q)
@@ -79,6 +96,7 @@ def checked_terms(
         wires = [_checks.integer("Each index in terms", index, 0) for index in key]
         total[product(wires, spin)] += _checks.number("Each weight in terms", weight, -math.inf)
         least = max(least, max(wires, default=-1) + 1)
+    _checks.finite("The sum of like terms", list(total.values()))
     if n_bits is None:
         named = [int(bit) + 1 for bit in _named_bits(constraints) if isinstance(bit, Integral)]
         if not (n_bits := max([least, *named])):
@@ -93,7 +111,12 @@ def numbered(
 ) -> tuple[Terms, tuple[Listed, Listed], list[Any]]:
     """An operator's Z terms and the constraints on the wires from 0 up, and each wire's label."""
     words = _z_words(H)
-    labels = list(dict.fromkeys([*H.wires, *_named_bits(constraints)]))
+    named = _named_bits(constraints)
+    if wrong := [label for label in named if not isinstance(label, Hashable)]:
+        raise ValueError(f"one_hot and choose must group wire labels; got {wrong[0]!r:.200}.")
+    if repeated := [label for label, count in Counter(named).items() if count > 1]:
+        raise ValueError(f"The groups must be disjoint, and name the wire {repeated[0]!r} twice.")
+    labels = list(dict.fromkeys([*H.wires, *named]))
     if all(isinstance(label, Integral) for label in labels):
         labels.sort()
     check_width(_checks.integer("The number of wires of H", len(labels)), dense=False)
@@ -114,7 +137,7 @@ def _z_words(H: Any) -> dict[frozenset[Hashable], float]:
             f"returns; got {type(H).__name__}."
         )
     words: dict[Any, complex] = defaultdict(complex)
-    for word, weight in _pauli_words(H):
+    for word, weight in _pauli_words(H).items():
         words[frozenset(word.items())] += complex(qml.math.toarray(weight))
     _checks.finite("H", list(words.values()))
     negligible = _ROUNDING * max(map(abs, words.values()), default=0.0)
@@ -123,21 +146,37 @@ def _z_words(H: Any) -> dict[frozenset[Hashable], float]:
         if all(letter == "Z" for _, letter in letters) and abs(weight.imag) <= negligible:
             diagonal[frozenset(wire for wire, _ in letters)] = weight.real
         elif abs(weight) > negligible:
-            term = qml.pauli.PauliWord(dict(letters))
+            term = PauliWord(dict(letters))
             raise ValueError(f"H must be real and diagonal; it has the term {weight:g} * {term}.")
     return diagonal
 
 
-def _pauli_words(op: Any) -> Iterable[tuple[Mapping[Hashable, str], Any]]:
+def _pauli_words(op: Any) -> PauliSentence:
+    """An operator as a sum of Pauli words, from its parts where it is too wide for a matrix."""
     if op.pauli_rep is not None:
-        return op.pauli_rep.items()
+        return op.pauli_rep
     if isinstance(op, qml.ops.Sum):
-        return [word for summand in op.operands for word in _pauli_words(summand)]
-    if len(op.wires) > _MAX_MATRIX_WIRES:
+        total = PauliSentence()
+        for summand in op.operands:
+            total += _pauli_words(summand)
+        return total
+    if isinstance(op, qml.ops.SProd):
+        return _pauli_words(op.base) * op.scalar
+    if len(op.wires) <= _MAX_MATRIX_WIRES:
+        return _diagonal_words(op)
+    if isinstance(op, qml.ops.Pow) and isinstance(op.z, Integral) and 0 < op.z < _MAX_POWER:
+        factors = [_pauli_words(op.base)] * int(op.z)
+    else:
+        factors = list(map(_pauli_words, op.operands)) if isinstance(op, qml.ops.Prod) else []
+    if not factors or math.prod(map(len, factors)) > MAX_EXPANSION:
         raise TooLargeError(
-            f"A term of H that is no sum of Pauli words may have {_MAX_MATRIX_WIRES} wires; got "
-            f"{op.name} on {len(op.wires)}. Write it with qml.Z, or use Problem.from_terms."
+            f"H holds a term on {len(op.wires)} wires that is too large to multiply out "
+            f"({op.name}). Write it with qml.Z, or use Problem.from_terms."
         )
+    return reduce(matmul, factors)
+
+
+def _diagonal_words(op: Any) -> PauliSentence:
     matrix = qml.math.toarray(qml.matrix(op))
     weights = matrix.diagonal()
     if abs(matrix - np.diag(weights)).max() > _ROUNDING * abs(weights).max():
@@ -147,11 +186,11 @@ def _pauli_words(op: Any) -> Iterable[tuple[Mapping[Hashable, str], Any]]:
     for axis in range(weights.ndim):
         unset, set_ = np.split(weights, 2, axis)
         weights = np.concatenate([unset + set_, unset - set_], axis) / 2
-    return [
-        ({wire: "Z" for wire, bit in zip(op.wires, bits, strict=True) if bit}, weight)
+    return PauliSentence(
+        (PauliWord(dict.fromkeys(compress(op.wires, bits), "Z")), weight)
         for bits, weight in np.ndenumerate(weights)
         if weight
-    ]
+    )
 
 
 def list_constraints(one_hot: Any, choose: Any) -> tuple[Listed, Listed]:

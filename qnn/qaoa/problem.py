@@ -48,26 +48,19 @@ class Problem:
     def __init__(
         self,
         matrix: Any,
-        groups: Groups = (),
+        groups: OneHot = (),
         offset: float = 0.0,
         nodes: Sequence[Hashable] | None = None,
-        choose: Choices = (),
+        choose: Choose = (),
         higher: Terms | None = None,
         spin: bool = False,
         labels: Sequence[Hashable] | None = None,
     ) -> None:
-        if isinstance(matrix, tuple):
-            entries, rows, columns, width = matrix
-            inputs.check_width(width, dense=False)
-            matrix = sparse.csr_array((entries, (rows, columns)), shape=(width, width))
-        if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
-            raise ValueError(f"matrix must be square; got the shape {matrix.shape}.")
-        vars(self).update(
-            polynomial=Polynomial(matrix, offset, higher, spin),
-            encoding=shared_encoding(matrix.shape[0], groups, choose),
-            _nodes=None if nodes is None else tuple(nodes),
-            _labels=None if labels is None else tuple(labels),
-        )
+        matrix = inputs.symmetric(inputs.unpacked(matrix))
+        cost = Polynomial(matrix, _checks.number("offset", offset, -math.inf), higher, spin)
+        listed = inputs.list_constraints(groups, choose)
+        constraints = inputs.checked_constraints(*listed, cost.n_bits)
+        vars(self).update(vars(self.from_polynomial(cost, *constraints, labels, nodes)))
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(
@@ -92,11 +85,7 @@ class Problem:
             >>> qnn.Problem.from_qubo(np.eye(16), choose=5).n_states
             4368
         """
-        matrix = inputs.symmetric(Q)
-        offset = _checks.number("offset", offset, -math.inf)
-        listed = inputs.list_constraints(one_hot, choose)
-        groups, choices = inputs.checked_constraints(*listed, matrix.shape[0])
-        return cls(matrix, groups, offset, choose=choices)
+        return cls(Q, one_hot, offset, choose=choose)
 
     @classmethod
     def from_terms(
@@ -137,7 +126,8 @@ class Problem:
 
         Args:
             H: Products of Z, projectors and diagonal matrices, or any sum of them.
-            one_hot: As for `from_qubo`, with wire labels for indices.
+            one_hot: As for `from_qubo`, with wire labels for indices. A label that H lacks adds
+                a bit that costs nothing.
             choose: Likewise.
 
         Example:
@@ -182,7 +172,8 @@ class Problem:
             offset = float(weights.trace())
             halves = (weights - sparse.diags_array(weights.diagonal())) / 2
             matrix = sparse.csr_array(sparse.kron(halves, sparse.eye_array(n_clusters), "csr"))
-        return cls(matrix, _runs(len(G) * n_clusters, n_clusters), offset, list(G))
+        groups = _runs(len(G) * n_clusters, n_clusters)
+        return cls.from_polynomial(Polynomial(matrix, offset), groups, nodes=list(G))
 
     @classmethod
     def from_polynomial(
@@ -191,9 +182,17 @@ class Problem:
         groups: Groups = (),
         choose: Choices = (),
         labels: Sequence[Hashable] | None = None,
+        nodes: Sequence[Hashable] | None = None,
     ) -> "Problem":
         """Wrap a cost object, unchecked."""
-        return cls(cost.matrix, groups, cost.offset, None, choose, cost.higher, cost.spin, labels)
+        problem = cls.__new__(cls)
+        vars(problem).update(
+            polynomial=cost,
+            encoding=shared_encoding(cost.n_bits, groups, choose),
+            _nodes=None if nodes is None else tuple(nodes),
+            _labels=None if labels is None else tuple(labels),
+        )
+        return problem
 
     @classmethod
     def from_arrays(
@@ -207,7 +206,8 @@ class Problem:
         width = len(matrix)
         if not isinstance(choose, tuple):
             choose = () if choose is None else ((_runs(width, width)[0], int(choose)),)
-        return cls(matrix, _runs(width, n_levels) if n_levels else (), choose=choose)
+        groups = _runs(width, n_levels) if n_levels else ()
+        return cls.from_polynomial(Polynomial(matrix), groups, choose)
 
     @classmethod
     def from_couplings(
@@ -238,7 +238,7 @@ class Problem:
 
     @property
     def offset(self) -> float:
-        """The constant term."""
+        """The constant term, once terms up to degree 2 are written in bits."""
         return self.polynomial.offset
 
     @property
@@ -285,7 +285,9 @@ class Problem:
 
         A group with k of n bits set counts as min(k, n − k) of those.
         """
-        return self.moments_less_offset[1] / math.sqrt(self.encoding.n_decisions) or 1.0
+        scale = self.moments_less_offset[1] / math.sqrt(self.encoding.n_decisions)
+        # Draws can miss a long product altogether, which does not make the cost a constant.
+        return scale or max(map(abs, self.polynomial.higher.values()), default=1.0)
 
     @cached_property
     def neighbours(self) -> sparse.csr_array:
@@ -338,12 +340,15 @@ class Problem:
         """
         if penalty is None:
             penalty = _PENALTY_MARGIN * self.polynomial.largest_flip() or 1.0
+        penalty = _checks.number("penalty", penalty)
         encoding, n_groups = self.encoding, len(self.encoding.constraints)
         members, weights = encoding.membership()[:n_groups], encoding.weights[:n_groups]
         squares = members.T @ members - sparse.diags_array(2 * weights @ members)
         matrix = self.polynomial.matrix + penalty * sparse.csr_array(squares)
         offset = self.offset + penalty * float(weights @ weights)
-        return Problem.from_polynomial(self.polynomial.with_matrix(matrix, offset))
+        return self.from_polynomial(
+            self.polynomial.with_matrix(matrix, offset), labels=self._labels
+        )
 
     def get_params(self) -> dict[str, Any]:
         """The plain data from which `Problem(**params)` rebuilds this problem.

@@ -201,7 +201,7 @@ class Distribution(_Question):
         shares = self.instance.simulation.state(self.angles).probabilities()
         encoding = self.original.encoding
         if self.original is not self.instance.problem:
-            place_values = Problem(np.diag(2.0 ** np.arange(encoding.n_qubits)[::-1]))
+            place_values = Problem.from_arrays(np.diag(2.0 ** np.arange(encoding.n_qubits)[::-1]))
             shares = shares[place_values.polynomial.table(encoding).astype(int)]
         return self.original.polynomial.table(encoding), shares
 

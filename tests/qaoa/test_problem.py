@@ -102,6 +102,36 @@ def test_a_problem_is_rebuilt_from_its_parameters_and_pickles():
         assert twin.cost(named) == problem.cost(named)
 
 
+def test_the_bare_constructor_takes_a_triangular_matrix():
+    Q = np.triu(random_qubo(0))
+    problem = qnn.Problem(Q.tolist(), [[3, 1]])
+    costs = np.einsum("si,ij,sj->s", EVERY_STRING, Q, EVERY_STRING)
+    diagonal = qml.matrix(problem.hamiltonian(), wire_order=range(len(Q))).diagonal()
+    np.testing.assert_allclose(diagonal, costs, atol=1e-12)
+    valid = costs[EVERY_STRING[:, [3, 1]].sum(axis=1) == 1]
+    assert problem.moments == pytest.approx((valid.mean(), valid.std()))
+
+
+def n_set(wires):
+    return qml.sum(*(qml.Projector([1], wire) for wire in wires))
+
+
+def test_multiples_products_and_powers_of_projectors_may_be_wide():
+    H = 3 * (n_set(range(16)) - 5) ** 2 - n_set(range(9)) @ n_set(range(7, 16))
+    bits = np.random.default_rng(0).integers(2, size=(50, 16))
+    expected = 3 * (bits.sum(axis=1) - 5) ** 2 - bits[:, :9].sum(axis=1) * bits[:, 7:].sum(axis=1)
+    np.testing.assert_allclose(qnn.Problem.from_hamiltonian(H).bit_costs(bits), expected)
+
+
+def test_the_penalty_form_keeps_wire_labels():
+    problem = qnn.Problem.from_hamiltonian(qml.Z("a") + 2 * qml.Z("b"), choose=1)
+    assert problem.penalised(10).cost({"b": 1, "a": 1}) == 7
+
+
+def test_a_cost_that_draws_never_show_keeps_its_own_unit():
+    assert qnn.Problem.from_terms({tuple(range(30)): -1e-9}).scale == 1e-9
+
+
 def weighted(weight):
     return nx.Graph([(0, 1, {"weight": weight})])
 
@@ -112,6 +142,12 @@ def weighted(weight):
         (lambda: qnn.Problem.from_qubo([[1, 2, 3]]), "square"),
         (lambda: qnn.Problem.from_qubo(np.zeros((0, 0))), "at least one row"),
         (lambda: qnn.Problem.from_qubo([[np.nan]]), "NaN"),
+        (lambda: qnn.Problem.from_qubo({(0, 1): 1}), "from_terms"),
+        (lambda: qnn.Problem.from_qubo(np.eye(3), choose=1).penalised(-1), "penalty"),
+        (lambda: qnn.Problem.from_terms({(0, 1): 1e308, (1, 0): 1e308}), "infinite"),
+        (lambda: qnn.Problem.from_hamiltonian(n_set("abc"), ["ab", "bc"]), "'b' twice"),
+        (lambda: qnn.Problem.from_hamiltonian(n_set("ab"), [[["a", "b"]]]), "wire labels"),
+        (lambda: qnn.Problem.from_hamiltonian(n_set(range(30)) ** 9), "multiply out"),
         (lambda: qnn.Problem.from_qubo([[1j]]), "real numbers"),
         (lambda: qnn.Problem.from_qubo(np.eye(3), [0, 1]), "such as"),
         (lambda: qnn.Problem.from_qubo(np.eye(3), [[0, 1], [1, 2]]), "disjoint"),
