@@ -164,7 +164,7 @@ def _pauli_words(op: Any) -> PauliSentence:
         return _pauli_words(op.base) * op.scalar
     if len(op.wires) <= _MAX_MATRIX_WIRES:
         return _diagonal_words(op)
-    if isinstance(op, qml.ops.Pow) and isinstance(op.z, Integral) and 0 < op.z < _MAX_POWER:
+    if isinstance(op, qml.ops.Pow) and op.z in range(1, _MAX_POWER):
         factors = [_pauli_words(op.base)] * int(op.z)
     else:
         factors = list(map(_pauli_words, op.operands)) if isinstance(op, qml.ops.Prod) else []
