@@ -17,7 +17,7 @@ from qnn.simulator.kernels.simd import LANES, at, take_ticket, vectorised
 from qnn.simulator.kernels.tiles import MOST_BITS
 
 # An instruction is a code and a number: a group for BEGIN, a plane for LOAD and STORE, or a layer.
-BEGIN, LOAD, STORE, FILL, OBSERVE, MIX, OVERLAP, PHASE = range(8)
+BEGIN, LOAD, STORE, FILL, OBSERVE, MIX, PHASE = range(7)
 # Planes 0 and 1 are ψ, and 2 and 3 are the adjoint state λ.
 TABLE = 4
 # A bit's matrix is stored as cos, 0, 0, −sin, and so on.
@@ -61,8 +61,6 @@ def plan(
                 program += [(LOAD, TABLE), (PHASE, layer)]
                 if keep_weights:
                     program.append((STORE, TABLE))
-            elif backward:
-                program += [(OVERLAP, layer), (MIX, layer)]
             else:
                 program.append((MIX, layer))
         if not backward or index + 1 < len(visits):
@@ -186,22 +184,23 @@ def run(
                             levels, offset = variables[variable, 0], variables[variable, 1]
                             matrix = at(matrices, 2 * (number * matrices.shape[1] + offset))
                             bits, cos = _x_rotations(matrix, x_only, number, first, variable, spare)
-                            if code == OVERLAP and bits:
-                                total = at(totals, offset + 1)
-                                kernels.overlap_bits(tile, pitch, length, stride, bits, total)
-                            elif code == OVERLAP:
-                                total = at(totals, offset)
-                                kernels.overlap(tile, pitch, length, stride, levels, total)
-                            else:
+                            if bits and states == 1:
+                                kernels.turn_bits(tile, pitch, length, stride, bits, spare)
                                 owed *= cos
+                            elif bits:
+                                total = at(totals, offset + 1)
+                                kernels.turn_bits_back(
+                                    tile, pitch, length, stride, bits, spare, cos, total
+                                )
+                            else:
+                                if states == 2:
+                                    total = at(totals, offset)
+                                    kernels.overlap(tile, pitch, length, stride, levels, total)
                                 for state in range(states):
                                     one = at(tile, 2 * state * pitch)
-                                    if bits:
-                                        kernels.turn_bits(one, pitch, length, stride, bits, spare)
-                                    else:
-                                        kernels.multiply(
-                                            one, pitch, length, stride, levels, matrix, spare
-                                        )
+                                    kernels.multiply(
+                                        one, pitch, length, stride, levels, matrix, spare
+                                    )
                             stride *= 1 << bits if bits else levels
                             variable -= max(bits, 1)
             chunk = 1 if chunks == 1 else take_ticket(counter)

@@ -109,6 +109,12 @@ class Memory(Value):
     def accumulate(self, offset: Any, scalar: Value) -> None:
         self.builder.store((self.scalar(offset) + scalar).raw, self._at(offset, _FLOAT))
 
+    def prefetch(self, offset: Value) -> None:
+        """Start to bring a vector into the cache. It may lie outside the array."""
+        reading, keep_close, as_data = map(ir.IntType(32), (0, 3, 1))
+        address = self._at(offset, ir.IntType(8))
+        self._call("prefetch.p0", ir.VoidType(), address, reading, keep_close, as_data)
+
     def _masked(self, offset: Value, count: Value) -> tuple[Any, Any, Any]:
         lanes = Value(self.builder, ir.VectorType(_INT, LANES)(list(range(LANES))))
         return self._at(offset), ir.IntType(32)(8), lanes.compare("<", count.spread())

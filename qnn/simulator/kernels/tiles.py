@@ -13,9 +13,12 @@ from numpy.polynomial import Chebyshev, Polynomial
 
 from qnn.simulator.kernels.simd import LANES, Code, Memory, Value, kernel
 
-MOST_BITS = 3
+MOST_BITS = 4
 MOST_UNROLLED = 5
+# The processor does not foresee a jump from row to row, so rows are asked for this far ahead.
+_ROWS_AHEAD = 4
 Complex = tuple[Value, Value]
+Half = list[tuple[Value, bool]]
 
 
 @contextmanager
@@ -29,6 +32,28 @@ def _load(tile: Memory, pitch: Value, stride: Value, levels: int) -> list[Comple
     return [(tile[stride * a], tile[stride * a + pitch]) for a in range(levels)]
 
 
+def _half(pitch: Value, stride: Value, bits: int, parity: int) -> Half:
+    """For each level of some bits, the place of one of its two parts, and whether it is real.
+
+    i·X joins a real part only to imaginary parts at levels of the other parity. So the parts fall
+    into two halves that never meet, and one half of four bits fits in the registers.
+    """
+    real = [level.bit_count() % 2 == parity for level in range(2**bits)]
+    return [(stride * a if real[a] else stride * a + pitch, real[a]) for a in range(2**bits)]
+
+
+def _turn(state: Memory, half: Half, tangents: list[Value], scale: Value) -> None:
+    """Multiply a half by `scale`, and by 1 − i·tan(β)·X on each bit."""
+    parts = [state[place] for place, _ in half]
+    for bit, tangent in enumerate(tangents):
+        for a, (_, real) in enumerate(half):
+            if real:
+                re, im = parts[a], parts[a ^ 2**bit]
+                parts[a], parts[a ^ 2**bit] = re + tangent * im, im - tangent * re
+    for (place, _), part in zip(half, parts, strict=True):
+        state[place] = part * scale
+
+
 @kernel
 def turn_bits(
     code: Code, tile: Memory, pitch: Value, length: Value, stride: Value, bits: Value, tans: Memory
@@ -37,36 +62,46 @@ def turn_bits(
     for width in range(1, MOST_BITS + 1):
         with code.when(bits.compare("==", width)):
             tangents = [tans.scalar(bit).spread() for bit in range(width)]
-            with _fibres(code, length, stride, 2**width) as start:
-                psi = _load(tile + start, pitch, stride, 2**width)
-                for bit, tangent in enumerate(tangents):
-                    flipped = [psi[a ^ 2**bit] for a in range(2**width)]
-                    psi = [
-                        (re + tangent * other_im, im - tangent * other_re)
-                        for (re, im), (other_re, other_im) in zip(psi, flipped, strict=True)
-                    ]
-                for a, (re, im) in enumerate(psi):
-                    tile[start + stride * a], tile[start + stride * a + pitch] = re, im
+            for parity in (0, 1):
+                half = _half(pitch, stride, width, parity)
+                with _fibres(code, length, stride, 2**width) as start:
+                    _turn(tile + start, half, tangents, code.constant(1.0))
 
 
 @kernel
-def overlap_bits(
-    code: Code, tile: Memory, pitch: Value, length: Value, stride: Value, bits: Value, sums: Memory
+def turn_bits_back(
+    code: Code,
+    tile: Memory,
+    pitch: Value,
+    length: Value,
+    stride: Value,
+    bits: Value,
+    tans: Memory,
+    cosines: Value,
+    sums: Memory,
 ) -> None:
-    """Add Im⟨λ|X|ψ⟩ for neighbouring bits to sums[0], sums[−4], ...; λ follows ψ in the tile."""
+    """As `turn_bits`, with the cosines, on ψ and on λ, which follows it in the tile.
+
+    It also adds each bit's Im⟨λ|X|ψ⟩ to sums[0], sums[−4], ...
+    """
+    scale = cosines.spread()
     for width in range(1, MOST_BITS + 1):
         with code.when(bits.compare("==", width)):
+            tangents = [tans.scalar(bit).spread() for bit in range(width)]
             # Separate sums, so that no addition waits for the one before.
-            totals = [code.registers(4) for _ in range(width)]
-            with _fibres(code, length, stride, 2**width) as start:
-                psi = _load(tile + start, pitch, stride, 2**width)
-                for a in range(2**width):
-                    [(re, im)] = _load(tile + start + pitch * 2 + stride * a, pitch, stride, 1)
-                    for bit, cells in enumerate(totals):
-                        cells[a % 2][0] += re * psi[a ^ 2**bit][1]
-                        cells[a % 2 + 2][0] -= im * psi[a ^ 2**bit][0]
-            for bit, (w, x, y, z) in enumerate(totals):
-                sums.accumulate(-4 * bit, (w[0] + x[0] + y[0] + z[0]).total())
+            totals = [code.registers(2) for _ in range(width)]
+            for parity in (0, 1):
+                half = _half(pitch, stride, width, parity)
+                with _fibres(code, length, stride, 2**width) as start:
+                    psi, back = tile + start, tile + start + pitch * 2
+                    parts = [psi[place] for place, _ in half]
+                    for a, (place, real) in enumerate(half):
+                        for bit, cells in enumerate(totals):
+                            cells[real][0] += back[place] * parts[a ^ 2**bit]
+                    _turn(psi, half, tangents, scale)
+                    _turn(back, half, tangents, scale)
+            for bit, (of_imaginary, of_real) in enumerate(totals):
+                sums.accumulate(-4 * bit, (of_real[0] - of_imaginary[0]).total())
 
 
 @kernel
@@ -260,6 +295,7 @@ def copy_columns(
         with code.range(rows) as row:
             with code.range(whole, LANES) as c:
                 source = row * row_step - c - (LANES - 1) if reverse else row * row_step + c
+                array.prefetch(source + row_step * _ROWS_AHEAD)
                 move(row * width + c, source, None)
             if not reverse:
                 with code.when(columns.compare("<", width)):
