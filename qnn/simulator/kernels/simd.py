@@ -146,6 +146,17 @@ class Code:
         with cgutils.for_range_slice(self.builder, _INT(0), stop.raw, stop._raw(step)) as (i, _):
             yield Value(self.builder, i)
 
+    def vectors(self, count: Value) -> Iterator[tuple[Value, Value | None]]:
+        """Write a loop's body twice: for each whole vector of `count` floats, and for the rest.
+
+        It gives the vector's place and its number of lanes, as `read` and `write` take them.
+        """
+        whole = Value(self.builder, self.builder.and_(count.raw, _INT(-LANES)))
+        with self.range(whole, LANES) as place:
+            yield place, None
+        with self.when(whole.compare("<", count)):
+            yield whole, count - whole
+
     def constant(self, number: float) -> Value:
         return Value(self.builder, _VECTOR(number))
 

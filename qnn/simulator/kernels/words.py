@@ -18,7 +18,17 @@ import numpy as np
 from qnn._compiled import inlined
 from qnn.simulator.kernels import threads
 from qnn.simulator.kernels.bases import Basis, FixedWeight
-from qnn.simulator.kernels.simd import LANES, count_ones, take_ticket, vectorised
+from qnn.simulator.kernels.simd import (
+    LANES,
+    Code,
+    Memory,
+    Value,
+    at,
+    count_ones,
+    kernel,
+    take_ticket,
+    vectorised,
+)
 from qnn.simulator.kernels.state import aligned
 
 # What a row and an entry of the fast part cost, in additions of one vector to the table.
@@ -26,6 +36,8 @@ _ROW_COST, _FAST_ENTRY_COST = 64, 256
 # Bits are unpacked for this many levels at a time.
 _BATCH = 2**16
 _MASK_BITS = 64
+# A sweep along a row takes up to this many groups of terms.
+_GROUPS_AT_ONCE = 6
 
 
 class Placed(NamedTuple):
@@ -196,6 +208,42 @@ def _values(masks: np.ndarray, words: np.ndarray, spin: bool) -> np.ndarray:
     return values
 
 
+@kernel
+def _add_groups(
+    code: Code,
+    row: Memory,
+    before: Memory,
+    width: Value,
+    fast: Memory,
+    pitch: Value,
+    groups: Value,
+    weights: Memory,
+) -> None:
+    """row = before + Σ weights[g]·fast[g], for a few rows of `fast` that are `pitch` apart."""
+    for count in range(_GROUPS_AT_ONCE + 1):
+        with code.when(groups.compare("==", count)):
+            factors = [weights.scalar(group).spread() for group in range(count)]
+            for j, lanes in code.vectors(width):
+                terms = (w * fast.read(pitch * g + j, lanes) for g, w in enumerate(factors))
+                row.write(j, lanes, sum(terms, before.read(j, lanes)))
+
+
+@kernel
+def _sum_groups(
+    code: Code, row: Memory, width: Value, fast: Memory, pitch: Value, groups: Value, sums: Memory
+) -> None:
+    """Add row·fast[g] to sums[g], for a few rows of `fast` that are `pitch` apart."""
+    for count in range(1, _GROUPS_AT_ONCE + 1):
+        with code.when(groups.compare("==", count)):
+            totals = code.registers(count)
+            for j, lanes in code.vectors(width):
+                entries = row.read(j, lanes)
+                for group, total in enumerate(totals):
+                    total[0] += entries * fast.read(pitch * group + j, lanes)
+            for group, total in enumerate(totals):
+                sums.accumulate(group, total[0].total())
+
+
 @vectorised
 def _fill(
     counter: np.ndarray,
@@ -212,20 +260,25 @@ def _fill(
     spin: bool,
 ) -> None:
     rows, slow = len(masks), np.empty(len(weights))
+    (groups, pitch), totals = fast.shape, np.empty(len(fast))
     chunk = take_ticket(counter)
     while chunk < chunks:
         for row in range(chunk * rows // chunks, (chunk + 1) * rows // chunks):
             start, width, along = starts[row], starts[row + 1] - starts[row], fast_starts[row]
             _evaluate(slow, masks, row, words, spin)
-            for j in range(width):
-                table[start + j] = common[along + j]
-            for group in range(len(fast)):
-                weight = 0.0
+            for group in range(groups):
+                totals[group] = 0.0
                 for t in range(bounds[group], bounds[group + 1]):
-                    weight += weights[t] * slow[t]
-                if weight:
-                    for j in range(width):
-                        table[start + j] += weight * fast[group, along + j]
+                    totals[group] += weights[t] * slow[t]
+            out, before = at(table, start), at(common, along)
+            # With no groups, one sweep still copies the common part.
+            for first in range(0, max(groups, 1), _GROUPS_AT_ONCE):
+                count, values = (
+                    min(_GROUPS_AT_ONCE, groups - first),
+                    at(fast, first * pitch + along),
+                )
+                _add_groups(out, before, width, values, pitch, count, at(totals, first))
+                before = out
         chunk = take_ticket(counter)
 
 
@@ -244,6 +297,7 @@ def _sum(
     spin: bool,
 ) -> None:
     rows, chunks, slow = len(masks), len(sums), np.empty(sums.shape[1])
+    (groups, pitch), totals = fast.shape, np.empty(len(fast))
     chunk = take_ticket(counter)
     while chunk < chunks:
         for row in range(chunk * rows // chunks, (chunk + 1) * rows // chunks):
@@ -251,10 +305,14 @@ def _sum(
             _evaluate(slow, masks, row, words, spin)
             for j in range(width):
                 common[chunk, along + j] += table[start + j]
-            for group in range(len(fast)):
-                total = 0.0
-                for j in range(width):
-                    total += table[start + j] * fast[group, along + j]
+            totals[:] = 0.0
+            for first in range(0, groups, _GROUPS_AT_ONCE):
+                count, values = (
+                    min(_GROUPS_AT_ONCE, groups - first),
+                    at(fast, first * pitch + along),
+                )
+                _sum_groups(at(table, start), width, values, pitch, count, at(totals, first))
+            for group in range(groups):
                 for t in range(bounds[group], bounds[group + 1]):
-                    sums[chunk, t] += total * slow[t]
+                    sums[chunk, t] += totals[group] * slow[t]
         chunk = take_ticket(counter)
