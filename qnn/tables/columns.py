@@ -30,7 +30,7 @@ def read(table: Table, name: str) -> Values:
     if not written.mostly_numbers():
         return text(table, name)
     # Postcodes and other codes keep their leading zeros. Quantities have none.
-    if written.cells.str.match("0[0-9]").any() and written.cells.str.isdecimal().all():
+    if written.cells.str.isdecimal().all() and written.cells.str.match("0[0-9]").any():
         return text(table, name, MISSING_NUMBER)
     return _checked(table, name, *written.numbers())
 

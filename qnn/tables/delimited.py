@@ -1,10 +1,15 @@
 """Delimited text as rows of cells: its separator, and its comments."""
 
 import csv
+import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
 
 from qnn.errors import TooLargeError
 from qnn.tables import layout, limits
@@ -18,7 +23,7 @@ _MARKS = ("#", "%")
 _OPENING_COMMENTS = re.compile(r"(?:[ \t]*(?:[#%].*)?\n)*+")
 _APART_BY_SPACES = re.compile(r'(^|\s)[-+.\d]+\s+[-+.\d]+(\s|$)| "')
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 1000, 300_000
-_LONGEST_LINE = 1 << 24
+_LONGEST_LINE = _BYTES_AT_ONCE = 1 << 24
 
 
 def read(text: str, dialect: Dialect, notes: list[str], expected: Sequence[str] = ()) -> Table:
@@ -57,18 +62,17 @@ def read(text: str, dialect: Dialect, notes: list[str], expected: Sequence[str] 
         elif not any(map(is_number, last)):
             commented = last
 
-    def rows() -> Iterator[list[str]]:
-        skipped = len(above) - len(kept)
-        yield from kept
-        for row in _split(_lines(body), separator, dialect.skip + opening.count("\n")):
-            if is_comment(row):
-                skipped += 1
-            else:
-                yield row
-        if skipped:
-            notes.append(f"Skipped {count(skipped, 'comment line')}.")
-
-    table = layout.arrange(rows(), dialect, notes, separator[0], expected, commented)
+    regular, ragged = _parse(body, separator, width, dialect.skip + opening.count("\n"))
+    comments = [number for number, row in ragged.items() if is_comment(row)]
+    for number in comments:
+        del ragged[number]
+    if separator == " ":
+        comments += regular.index[regular[0].isin(_MARKS)].tolist()
+        regular = regular.drop(comments, errors="ignore")
+    if skipped := len(above) - len(kept) + len(comments):
+        notes.append(f"Skipped {count(skipped, 'comment line')}.")
+    rows = layout.Rows(regular, dict(enumerate(kept, start=-len(kept))) | ragged)
+    table = layout.arrange(rows, dialect, notes, separator[0], expected, commented)
     # In a table of one column, a blank line is how a spreadsheet writes an empty cell.
     if len(table.names) == 1 and (blank := len(re.findall(r"\n(?=\n)", text.strip()))):
         notes.append(f"Skipped {count(blank, 'blank line')}; NA marks a missing cell.")
@@ -110,19 +114,57 @@ def _split_each(lines: list[str], separator: str) -> list[list[str]]:
     return [next(_reader([line], separator, strict=False)) for line in lines if line.strip()]
 
 
-def _split(lines: Iterable[str], separator: str, lines_above: int) -> Iterator[list[str]]:
-    """The cells of each row that is not blank."""
-    reader, last_good = _reader(lines, separator, strict=True), 0
+def _parse(text: str, separator: str, width: int, lines_above: int) -> layout.Rows:
+    """The rows that are not blank lines, numbered from 1."""
+    if not _is_standard(text, separator):
+        text, separator = _as_standard(text, separator, lines_above), ","
+    others: dict[int, layout.Row] = {}
+
+    def set_aside(row: Any) -> str:
+        others[row.number] = next(
+            csv.reader([row.text], delimiter=separator, skipinitialspace=True)
+        )
+        return "skip"
+
+    names = [str(i) for i in range(width)]
+    parsed = pyarrow.csv.read_csv(
+        pa.BufferReader(text.encode() or b"\n"),
+        # With threads, Arrow does not know the numbers of the rows.
+        pyarrow.csv.ReadOptions(use_threads=False, column_names=names, block_size=_BYTES_AT_ONCE),
+        pyarrow.csv.ParseOptions(
+            delimiter=separator, newlines_in_values=True, invalid_row_handler=set_aside
+        ),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+    )
+    regular = pd.DataFrame(dict(enumerate(map(pd.arrays.ArrowStringArray, parsed.columns))))
+    regular.index = pd.RangeIndex(1, len(regular) + len(others) + 1).drop(list(others))
+    return layout.Rows(regular, {number: row for number, row in others.items() if row != [""]})
+
+
+def _is_standard(text: str, separator: str) -> bool:
+    """Whether one character parts the cells, and quotes only enclose whole ones, as Arrow needs."""
+    if separator in (" ", _TABS) or not separator.isascii():
+        return False
+    inside_a_cell = rf"[^\n{re.escape(separator)}]"
+    quoted_cell = rf'(?<!{inside_a_cell})"(?:[^"]++|"")*+"(?!{inside_a_cell})'
+    return bool(re.fullmatch(rf'(?:[^"]++|{quoted_cell})*+', text))
+
+
+def _as_standard(text: str, separator: str, lines_above: int) -> str:
+    """`text` as comma-separated values."""
+    reader, last_good = _reader(_lines(text), separator, strict=True), 0
+    writer = csv.writer(standard := io.StringIO())
     try:
         for row in reader:
             last_good = reader.line_num
-            if len(row) > 1 or any(row):
-                yield row
+            if row != [""]:
+                writer.writerow(row)
     except csv.Error:
         raise ValueError(
             f"Line {lines_above + last_good + 1} has an unclosed quote, or text after a closing "
             "one. Mend it, or pass --delimiter, --skip or --skip-footer."
         ) from None
+    return standard.getvalue()
 
 
 class _Fit(NamedTuple):

@@ -27,7 +27,7 @@ def read_table(
     if source.suffix in WORKBOOKS:
         with read_as(source.suffix, source.name):
             rows = _sheet(source, dialect, notes)
-        return layout.arrange(rows, dialect, notes, expected=expected)
+        return layout.arrange(layout.Rows(rows, {}), dialect, notes, expected=expected)
     if dialect.sheet:
         raise ValueError(f"--sheet is for Excel workbooks, and {source.name} is none.")
     if source.suffix not in READERS:
@@ -93,7 +93,7 @@ READERS = {
 }
 
 
-def _sheet(source: Source, dialect: Dialect, notes: list[str]) -> list[layout.Row]:
+def _sheet(source: Source, dialect: Dialect, notes: list[str]) -> pd.DataFrame:
     """The rows of a workbook's sheet that are not empty, all of one width."""
     values = _old_excel_rows if source.suffix == ".xls" else _excel_rows
     rows, width, size = [], 0, 0
@@ -107,7 +107,7 @@ def _sheet(source: Source, dialect: Dialect, notes: list[str]) -> list[layout.Ro
             limits.check_bytes(size := size + sum(len(cell) for cell in row if type(cell) is str))
     kept = rows[: max(0, len(rows) - (dialect.skip_footer or 0))]
     margin = min((next(i for i, cell in enumerate(row) if cell != "") for row in kept), default=0)
-    return [row[margin:] + [""] * (width - len(row)) for row in kept]
+    return pd.DataFrame([row[margin:] + [""] * (width - len(row)) for row in kept], dtype=object)
 
 
 def _excel_rows(source: Source, dialect: Dialect, notes: list[str]) -> Iterator[list[Any]]:

@@ -1,27 +1,45 @@
 """Finding the table among the rows of a text file or a sheet: its titles, header and footer."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, groupby, islice
-from typing import Any
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from qnn.tables.numeric import is_number
-from qnn.tables.table import MISSING_NUMBER, TEXT, Dialect, Table, gather
+from qnn.tables.table import MISSING_NUMBER, TEXT, Dialect, Table
 from qnn.tables.wording import count, fold, listing
 
 Row = list[Any]
 _ROWS_SEEN = 200  # Enough to get past any titles and to tell the header from the data.
-_CELLS_AT_ONCE = 500_000
 _YEARS = range(1900, 2100)
 _TOTALS = {"total", "totals", "grand total", "sum", "average", "mean"}
-_FOOTNOTE_RULE = re.compile("_{3,}")
+
+
+class Rows(NamedTuple):
+    """A file's rows under their numbers: those of the usual width, and the others."""
+
+    regular: pd.DataFrame
+    ragged: dict[int, Row]
+
+    def at(self, numbers: pd.Index) -> list[Row]:
+        regular = self.regular.reindex(numbers).to_numpy().tolist()
+        return [self.ragged.get(n, row) for n, row in zip(numbers, regular, strict=True)]
+
+    def blank(self, from_column: int = 0) -> pd.Index:
+        """The numbers of the rows that have nothing in this column or after it."""
+        numbers = self.regular.index
+        for name in self.regular.columns[from_column:]:
+            if len(numbers):
+                numbers = numbers[self.regular[name].loc[numbers].astype(TEXT).str.strip() == ""]
+        ragged = [n for n, row in self.ragged.items() if not "".join(row[from_column:]).strip()]
+        return numbers.union(pd.Index(ragged, dtype=int))
 
 
 def arrange(
-    rows: Iterable[Row],
+    rows: Rows,
     dialect: Dialect,
     notes: list[str],
     separator: str | None = None,
@@ -38,8 +56,11 @@ def arrange(
         expected: Names that make a row the header if it has them all.
         commented: The comment just above the rows, which is the header if they have none.
     """
-    rows = _above_footnotes(_filled(rows, notes), notes)
-    top = list(islice(rows, _ROWS_SEEN))
+    numbers = rows.regular.index.union(pd.Index(list(rows.ragged), dtype=int))
+    if len(blank := rows.blank()):
+        notes.append(f"Skipped {count(len(blank), 'row')} with every cell empty.")
+    numbers = _above_footnotes(rows, numbers.difference(blank), notes)
+    top = rows.at(numbers[:_ROWS_SEEN])
     if not top:
         raise ValueError("The table has no rows: every cell is empty.")
     width, _ = longest_run(top)
@@ -66,7 +87,7 @@ def arrange(
         notes.append(f"Skipped {count(len(lines), 'line')} above the table: {listing(lines, 3)}.")
     while len(header) > width and not header[-1]:
         header.pop()
-    cells = gather(_pieces(chain(top[start:], rows), len(header), separator))
+    cells = _of_one_width(rows, numbers[start:], len(header), separator)
     if cells.empty:
         raise ValueError("The table has a header and no rows.")
     table = Table(cells.set_axis(header, axis=1), dialect, notes, separator)
@@ -85,35 +106,17 @@ def longest_run(rows: list[Row]) -> tuple[int, int]:
     return max(reversed(wide), key=lambda run: (run[1], run[0]), default=(1, 0))
 
 
-def _is_blank(row: Row) -> bool:
-    return not any(str(cell).strip() for cell in row)
-
-
-def _filled(rows: Iterable[Row], notes: list[str]) -> Iterator[Row]:
-    blank = 0
-    for row in rows:
-        if str(row[0]).strip() or not _is_blank(row):
-            yield row
-        else:
-            blank += 1
-    if blank:
-        notes.append(f"Skipped {count(blank, 'row')} with every cell empty.")
-
-
-def _above_footnotes(rows: Iterator[Row], notes: list[str]) -> Iterator[Row]:
+def _above_footnotes(rows: Rows, numbers: pd.Index, notes: list[str]) -> pd.Index:
     """The rows above a line of underscores, under which statistics offices put their notes."""
-    width = 0
-    for row in rows:
-        if _FOOTNOTE_RULE.fullmatch(str(row[0])) and _is_blank(row[1:]):
-            below = list(islice(rows, _ROWS_SEEN))
-            cells = (str(cell) for line in below if len(line) >= width for cell in line[1:])
-            if len(below) < _ROWS_SEEN and not any(map(is_number, cells)):
-                notes.append(f"Skipped {count(len(below), 'line')} under a line of underscores.")
-                return
-            yield from chain([row], below, rows)
-            return
-        width = len(row)
-        yield row
+    last = [[str(cell).strip() for cell in row] for row in rows.at(numbers[-_ROWS_SEEN:])]
+    for i, row in enumerate(last):
+        if re.fullmatch("_{3,}", row[0]) and not any(row[1:]):
+            below, width = last[i + 1 :], len(last[i - 1]) if i else 0
+            if any(is_number(cell) for line in below if len(line) >= width for cell in line[1:]):
+                break
+            notes.append(f"Skipped {count(len(below), 'line')} under a line of underscores.")
+            return numbers[: -len(below) - 1]
+    return numbers
 
 
 def _count_titles(top: list[list[str]], width: int) -> int:
@@ -180,22 +183,25 @@ def _header_of_r(line: Row, rows: list[Row], width: int, separator: str | None) 
     )
 
 
-def _pieces(rows: Iterator[Row], width: int, separator: str | None) -> Iterator[pd.DataFrame]:
-    done = 0
-    while piece := list(islice(rows, _CELLS_AT_ONCE // width)):
-        for i, row in enumerate(piece):
-            if len(row) == width:
-                continue
-            if len(row) < width or not _is_blank(row[width:]):
-                raise ValueError(
-                    f"Data row {done + i + 1} ({listing(row, 4)}) has {count(len(row), 'cell')}, "
-                    f"and the table has {count(width, 'column')} separated by {separator!r}. Mend "
-                    "that row, or pass --delimiter, or --skip LINES or --skip-footer LINES for "
-                    "text above or below the table."
-                )
-            del row[width:]
-        done += len(piece)
-        yield pd.DataFrame(piece, dtype=TEXT if separator else object)
+def _of_one_width(rows: Rows, numbers: pd.Index, width: int, separator: str | None) -> pd.DataFrame:
+    """The rows with these numbers, each of which must have `width` cells and then nothing."""
+    regular = rows.regular.iloc[:, :width]
+    ragged = {n: row[:width] for n, row in rows.ragged.items() if n in numbers}
+    short = numbers.isin([n for n, row in ragged.items() if len(row) < width])
+    if regular.shape[1] < width:
+        short |= numbers.isin(regular.index)
+    if (wrong := short | ~numbers.isin(rows.blank(from_column=width))).any():
+        [row] = rows.at(numbers[wrong][:1])
+        raise ValueError(
+            f"Data row {wrong.argmax() + 1} ({listing(row, 4)}) has {count(len(row), 'cell')}, "
+            f"and the table has {count(width, 'column')} separated by {separator!r}. Mend that "
+            "row, or pass --delimiter, or --skip LINES or --skip-footer LINES for text above or "
+            "below the table."
+        )
+    cells = regular[regular.index.isin(numbers)]
+    if ragged:
+        cells = pd.concat([cells, pd.DataFrame.from_dict(ragged, "index", TEXT)]).sort_index()
+    return cells.reset_index(drop=True)
 
 
 def _refuse_footer(table: Table) -> None:

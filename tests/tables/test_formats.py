@@ -212,15 +212,15 @@ def test_the_limit_on_columns(read, name, content):
 
 
 def test_rows_keep_their_order_across_pieces(table_of, monkeypatch):
-    monkeypatch.setattr("qnn.tables.layout._CELLS_AT_ONCE", 900)
-    n = np.arange(1000)
-    table = table_of("a;c\n" + "".join(f"{i},5;k{i % 7}\n" for i in n))
+    monkeypatch.setattr("qnn.tables.delimited._BYTES_AT_ONCE", 900)
+    n, ends = np.arange(1000), ["\n"] * 300 + ["\n", ";\n", "\n\n", "\n# note\n", "\n;\n"] * 140
+    table = table_of("a;c\n" + "".join(f"{i},5;k{i % 7}{ends[i]}" for i in n))
     frame = features.choose(table)
     np.testing.assert_array_equal([frame["a"], frame["c"].cat.codes], [n + 0.5, n % 7])
 
 
 def test_text_past_a_limit_is_refused_before_it_is_split(read, monkeypatch):
-    monkeypatch.setattr("qnn.tables.layout.arrange", None)
+    monkeypatch.setattr("qnn.tables.delimited._parse", None)
     monkeypatch.setattr(limits, "MAX_CELLS", 1000)
     with pytest.raises(TooLargeError, match="1,000 cells"):
         read("0,1\n" * 501)
