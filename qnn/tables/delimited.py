@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.csv
+from pyarrow import csv as arrow_csv
 
 from qnn.errors import TooLargeError
 from qnn.tables import layout, limits
@@ -24,6 +24,7 @@ _OPENING_COMMENTS = re.compile(r"(?:[ \t]*(?:[#%].*)?\n)*+")
 _APART_BY_SPACES = re.compile(r'(^|\s)[-+.\d]+\s+[-+.\d]+(\s|$)| "')
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 1000, 300_000
 _LONGEST_LINE = _BYTES_AT_ONCE = 1 << 24
+_MOST_RAGGED_ROWS = 200_000  # Such as comments. Each is kept as a list, which takes much memory.
 
 
 def read(text: str, dialect: Dialect, notes: list[str], expected: Sequence[str] = ()) -> Table:
@@ -118,27 +119,33 @@ def _parse(text: str, separator: str, width: int, lines_above: int) -> layout.Ro
     """The rows that are not blank lines, numbered from 1."""
     if not _is_standard(text, separator):
         text, separator = _as_standard(text, separator, lines_above), ","
-    others: dict[int, layout.Row] = {}
+    ragged: dict[int, layout.Row] = {}
 
     def set_aside(row: Any) -> str:
-        others[row.number] = next(
-            csv.reader([row.text], delimiter=separator, skipinitialspace=True)
-        )
-        return "skip"
+        [ragged[row.number]] = csv.reader([row.text], delimiter=separator, skipinitialspace=True)
+        return "skip" if len(ragged) <= _MOST_RAGGED_ROWS else "error"
 
     names = [str(i) for i in range(width)]
-    parsed = pyarrow.csv.read_csv(
-        pa.BufferReader(text.encode() or b"\n"),
-        # With threads, Arrow does not know the numbers of the rows.
-        pyarrow.csv.ReadOptions(use_threads=False, column_names=names, block_size=_BYTES_AT_ONCE),
-        pyarrow.csv.ParseOptions(
-            delimiter=separator, newlines_in_values=True, invalid_row_handler=set_aside
-        ),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
-    )
+    try:
+        parsed = arrow_csv.read_csv(
+            pa.BufferReader(text.encode() or b"\n"),
+            # With threads, Arrow does not know the numbers of the rows.
+            arrow_csv.ReadOptions(use_threads=False, column_names=names, block_size=_BYTES_AT_ONCE),
+            arrow_csv.ParseOptions(
+                delimiter=separator, newlines_in_values=True, invalid_row_handler=set_aside
+            ),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+        )
+    except pa.ArrowInvalid as error:
+        if len(ragged) <= _MOST_RAGGED_ROWS:
+            raise
+        raise ValueError(
+            f"Over {_MOST_RAGGED_ROWS:,} rows do not have {count(width, 'cell')}, from row "
+            f"{min(ragged):,} on. Mend them, or pass --delimiter."
+        ) from error
     regular = pd.DataFrame(dict(enumerate(map(pd.arrays.ArrowStringArray, parsed.columns))))
-    regular.index = pd.RangeIndex(1, len(regular) + len(others) + 1).drop(list(others))
-    return layout.Rows(regular, {number: row for number, row in others.items() if row != [""]})
+    regular.index = pd.RangeIndex(1, len(regular) + len(ragged) + 1).drop(list(ragged))
+    return layout.Rows(regular, {number: row for number, row in ragged.items() if row != [""]})
 
 
 def _is_standard(text: str, separator: str) -> bool:
@@ -157,8 +164,7 @@ def _as_standard(text: str, separator: str, lines_above: int) -> str:
     try:
         for row in reader:
             last_good = reader.line_num
-            if row != [""]:
-                writer.writerow(row)
+            writer.writerow(row)
     except csv.Error:
         raise ValueError(
             f"Line {lines_above + last_good + 1} has an unclosed quote, or text after a closing "

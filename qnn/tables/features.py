@@ -17,7 +17,7 @@ _MONTH = (
     "|oct(ober)?|(nov|dec)(ember)?)"
 )
 _DATE = re.compile(
-    r"\d{1,4}[-/.]\d\d?[-/.]\d{2,4}(\b|T)|\d{4}-[01]\d$|\d\d?:\d\d:\d\d"
+    r"\d{1,4}[-/.]\d\d?[-/.]\d{2,4}(\b|T)|\d{4}-[01]\d$|(\d+ days?,? )?\d\d?:\d\d:\d\d"
     rf"|\d\d?[ .-]+{_MONTH}\W+\d|{_MONTH}\W+\d",
     re.IGNORECASE,
 )

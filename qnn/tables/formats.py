@@ -1,6 +1,7 @@
 """A file of any format as a `Table`. Its extension chooses the library that reads it."""
 
 import json
+import re
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
@@ -10,7 +11,7 @@ import pandas as pd
 
 from qnn.tables import delimited, layout, limits
 from qnn.tables.source import Source, read_as
-from qnn.tables.table import Dialect, Table, gather, spell_number
+from qnn.tables.table import Dialect, Table, spell_number
 from qnn.tables.wording import fold, listing
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls")
@@ -31,6 +32,10 @@ def read_table(
     if dialect.sheet:
         raise ValueError(f"--sheet is for Excel workbooks, and {source.name} is none.")
     if source.suffix not in READERS:
+        if source.data.startswith((b'{"', b'[{"')):
+            raise ValueError(
+                f"{source.name} holds JSON. Give it as a .jsonl file, an object a line."
+            )
         return delimited.read(source.text(dialect.charset), dialect, notes, expected)
     with read_as(source.suffix, source.name):
         cells = READERS[source.suffix](source, dialect)
@@ -38,10 +43,15 @@ def read_table(
     return Table(kept.reset_index(drop=True), dialect, notes)
 
 
-def _in_pieces(records: Iterable[Any], names: list[str] | None = None) -> Iterator[pd.DataFrame]:
-    records = iter(records)
+def _frame(records: Iterable[Any], names: list[str] | None = None) -> pd.DataFrame:
+    """The records as one frame, which is refused as soon as it passes a limit."""
+    records, pieces = iter(records), [pd.DataFrame(columns=names)]
+    n_rows, keys = 0, set()
     while piece := list(islice(records, _ROWS_AT_ONCE)):
-        yield pd.DataFrame(piece, columns=names, dtype=object)
+        pieces.append(pd.DataFrame(piece, columns=names, dtype=object))
+        keys.update(pieces[-1].columns)
+        limits.check_shape(n_rows := n_rows + len(piece), len(keys))
+    return pd.concat(pieces, ignore_index=True)
 
 
 def _parquet(source: Source, dialect: Dialect) -> pd.DataFrame:
@@ -58,7 +68,13 @@ def _parquet(source: Source, dialect: Dialect) -> pd.DataFrame:
         limits.check_bytes(size := size + batch.nbytes)
         batches.append(batch)
     whole = pa.Table.from_batches(batches, file.schema_arrow)
-    return whole.to_pandas(ignore_metadata=True, integer_object_nulls=True)
+    cells = whole.to_pandas(ignore_metadata=True, integer_object_nulls=True)
+    # Parquet stores a category of numbers as numbers, and only pandas' own metadata tells.
+    described = (file.schema_arrow.pandas_metadata or {}).get("columns", [])
+    for name in (each["field_name"] for each in described if each["pandas_type"] == "categorical"):
+        if name in cells:
+            cells[name] = cells[name].convert_dtypes().astype("category")
+    return cells
 
 
 def _json_lines(source: Source, dialect: Dialect) -> pd.DataFrame:
@@ -70,7 +86,7 @@ def _json_lines(source: Source, dialect: Dialect) -> pd.DataFrame:
             except (ValueError, TypeError):
                 raise ValueError(f"line {number} is not one JSON object.") from None
 
-    return gather(_in_pieces(records()))
+    return _frame(records())
 
 
 def _arff(source: Source, dialect: Dialect) -> pd.DataFrame:
@@ -79,7 +95,7 @@ def _arff(source: Source, dialect: Dialect) -> pd.DataFrame:
     content = arff.loads(source.text(dialect.charset), return_type=arff.DENSE_GEN)
     names = [name for name, _ in content["attributes"]]
     limits.check_shape(0, len(names))
-    cells = gather(_in_pieces(content["data"], names)).reindex(columns=names)
+    cells = _frame(content["data"], names)
     nominal = [name for name, kind in content["attributes"] if isinstance(kind, list)]
     return cells.astype(dict.fromkeys(nominal, "category"))
 
@@ -115,9 +131,11 @@ def _excel_rows(source: Source, dialect: Dialect, notes: list[str]) -> Iterator[
     import openpyxl
 
     def value(cell: Any) -> Any:
-        # A percentage keeps its sign, as it does in the CSV file that Excel would export.
+        """Percentages and codes such as 02134 are text, as in the CSV file that Excel exports."""
         if type(cell.value) in (int, float) and cell.number_format.endswith("%"):
             return spell_number(float(f"{100 * cell.value:.15g}"), dialect.decimal or ".") + "%"
+        if type(cell.value) is int and re.fullmatch("00+", cell.number_format):
+            return str(cell.value).zfill(len(cell.number_format))
         return cell.value
 
     limits.check_bytes(sum(part.file_size for part in zipfile.ZipFile(source.stream()).infolist()))

@@ -21,6 +21,7 @@ _DIMACS_EDGE = re.compile(r"^[ \t]*[ea][ \t]+(.*\n)", re.MULTILINE)
 # Gset starts with "nodes edges", and Matrix Market without its banner with "nodes nodes edges".
 _COUNTS = re.compile(r"(?:[ \t]*(?:[#%].*)?\n)*+[ \t]*((\d+)(?:[ \t]+\2)?[ \t]+(\d+))[ \t]*\n")
 _EDGE = re.compile(r"^[ \t]*(\d+)[ \t]+(\d+)(.*)", re.MULTILINE)
+_GML_OPENING = re.compile(r"^\s*graph\s*\[", re.MULTILINE)
 
 
 def declares_graph(source: Source, dialect: Dialect) -> bool:
@@ -129,7 +130,9 @@ def _marked_up(source: Source, dialect: Dialect) -> tuple[pd.DataFrame, list[str
 
     names: dict[Any, str] = {}
     if source.suffix == ".gml":
-        graph = nx.parse_gml(source.text(dialect.charset), label=None)
+        # Many published files list an edge twice, which networkx allows only in a multigraph.
+        text = _GML_OPENING.sub(r"\g<0> multigraph 1 ", source.text(dialect.charset), count=1)
+        graph = nx.parse_gml(text, label=None)
         names = {node: str(label).strip() for node, label in graph.nodes(data="label") if label}
     else:
         graph = nx.read_graphml(source.stream())

@@ -135,7 +135,8 @@ def _is_header(first: list[str], rest: list[list[str]], missing: set[str]) -> bo
     """Judge the first row by those below it, and refuse to guess where they do not settle it."""
     below = np.array([row[: len(first)] for row in rest if len(row) >= len(first)], dtype=object)
     below = below.reshape(-1, len(first))
-    numeric = np.array([bool(is_number(cell)) for cell in first])
+    # A column may be named inf, for inflation.
+    numeric = np.array([bool(is_number(cell)) and not cell.isalpha() for cell in first])
     words = [i for i, cell in enumerate(first) if not numeric[i] and cell.lower() not in missing]
     over_numbers = any(2 * sum(map(bool, map(is_number, below[:, i]))) > len(below) for i in words)
     seen = set(below.flat)
@@ -205,20 +206,14 @@ def _of_one_width(rows: Rows, numbers: pd.Index, width: int, separator: str | No
 
 
 def _refuse_footer(table: Table) -> None:
+    """Ask about a last row with a word such as Total, or with one sentence and nothing else."""
     last = {name: cells.iloc[-1] for name, cells in table.cells.items()}
     filled = {name: str(cell) for name, cell in last.items() if not pd.isna(cell) and cell != ""}
     lone = len(filled) == 1 and len(table.names) > 2 and table.n_rows > 1
     for name, cell in filled.items():
-        total = cell.lower().rstrip(":") in _TOTALS
-        is_footer = total or (lone and " " in cell)
-        if not is_footer or (table.text(name).str.lower() == cell.lower()).sum() != 1:
-            continue
-        if total:
+        suspect = cell.lower().rstrip(":") in _TOTALS or (lone and " " in cell)
+        if suspect and (table.text(name).str.lower() == cell.lower()).sum() == 1:
             raise ValueError(
-                f"The last row holds {cell!r}, so it sums the others; pass --skip-footer 1, "
-                "or --skip-footer 0 if it is data."
+                f"The last row holds {'only ' if lone else ''}{cell[:40]!r}. If it is a total or a "
+                "footnote, pass --skip-footer LINES, or --skip-footer 0 if it is data."
             )
-        raise ValueError(
-            f"The last row holds only {cell[:40]!r}. If it is a footnote, pass --skip-footer "
-            "LINES, or --skip-footer 0 if it is data."
-        )

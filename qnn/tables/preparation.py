@@ -140,8 +140,9 @@ class Preparation(TransformerMixin, BaseEstimator):
 
 
 def _loosely(value: str) -> str:
-    """A value without its letter case and closing point, and 02134 or 7.0 as the number."""
-    return re.sub(r"^0*(\d+)(\.0+)?$", r"\1", fold(value).rstrip("."))
+    """A value without its letter case and closing point, and 02134, 7.0 or TRUE as a number."""
+    plain = re.sub(r"^0*(\d+)(\.0+)?$", r"\1", fold(value).rstrip("."))
+    return {"false": "0", "true": "1"}.get(plain, plain)
 
 
 def _spell(column: pd.Series) -> tuple[np.ndarray, list[str]]:

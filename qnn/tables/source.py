@@ -25,7 +25,7 @@ FOREIGN_SUFFIXES = (
     *(".ods", ".xlsb", ".numbers", ".pdf", ".doc", ".docx", ".rtf", ".sqlite", ".db", ".qnn"),
     *(".npy", ".npz", ".mat", ".h5", ".hdf5", ".nc", ".feather", ".arrow", ".orc", ".avro"),
     *(".pkl", ".pickle", ".rds", ".rda", ".rdata", ".sav", ".dta", ".sas7bdat", ".xpt"),
-    *(".tar", ".tgz", ".7z", ".rar", ".zst"),
+    *(".tar", ".tgz", ".7z", ".rar", ".zst", ".adjlist", ".metis"),
 )
 _DOS_END = "\x1a"
 _READABLE = (

@@ -9,7 +9,6 @@ from typing import Any
 
 import pandas as pd
 
-from qnn.tables import limits
 from qnn.tables.wording import fold, listing
 
 TEXT = "string[pyarrow]"
@@ -119,17 +118,6 @@ class Table:
         """The columns named in comma-separated lists. A name may hold commas itself."""
         parts = [[text] if fold(text) in self._folded else text.split(",") for text in lists]
         return list(dict.fromkeys(self.find(name) for names in parts for name in names))
-
-
-def gather(pieces: Iterable[pd.DataFrame]) -> pd.DataFrame:
-    """The pieces as one frame. It is refused as soon as it passes a limit."""
-    kept, n_rows, names = [], 0, set()
-    for piece in pieces:
-        kept.append(piece)
-        n_rows += len(piece)
-        names.update(piece.columns)
-        limits.check_shape(n_rows, len(names))
-    return pd.concat(kept, ignore_index=True) if kept else pd.DataFrame()
 
 
 def spell_number(value: Any, mark: str) -> str:

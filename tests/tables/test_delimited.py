@@ -117,6 +117,10 @@ def test_a_column_that_is_really_named_column1_is_a_feature(read):
     assert list(read("column1,b\n5,1.5\n9,2.5\n")[0]) == ["column1", "b"]
 
 
+def test_a_column_named_inf_is_no_number(read):
+    assert list(read("gdp,inf\n5,1.5\n9,2.5\n")[0]) == ["gdp", "inf"]
+
+
 def test_a_doubling_series_does_not_end_in_a_total(read):
     sizes = [2**i for i in range(24)]
     assert read("\n".join(map(str, ["size", *sizes])))[0]["size"].tolist() == sizes

@@ -139,10 +139,30 @@ def test_declared_categories_stay_categories(read):
     assert frame["a"].isna().tolist() == [False, False, False, True]
 
 
+def test_a_parquet_category_of_numbers_is_a_category(read):
+    stored = pd.DataFrame({"g": pd.Categorical([3, 1, None, 3]), "n": [3, 1, None, 3]})
+    frame, _ = read(stored.to_parquet, name="t.parquet")
+    assert_same(frame, pd.DataFrame({"g": ["3", "1", None, "3"], "n": [3, 1, None, 3]}))
+
+
+def test_postcodes_and_durations_in_a_sheet(read):
+    def write(path):
+        hour = datetime.timedelta(hours=1)
+        workbook(["zip", "took"], *[[2134, hour], [10001, 30 * hour]] * 2)(path)
+        book = openpyxl.load_workbook(path)
+        for cell in book.active["A"]:
+            cell.number_format = "00000"
+        book.save(path)
+
+    assert_same(read(write, name="t.xlsx")[0], pd.DataFrame({"zip": ["02134", "10001"] * 2}))
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
         ("t.json", '[{"a": 1}]', "does not read the .json format.*jsonl"),
+        ("t.txt", '{"a": 1}\n{"a": 2}\n', "holds JSON.*jsonl"),
+        ("t.adjlist", "0 1 2\n1 2 3\n", "does not read the .adjlist format"),
         ("t.sav", b"\xff\x00", "does not read the .sav format"),
         ("t.tar.gz", gzip.compress(b"a,b\n1,2\n"), "does not read the .tar format"),
         ("t.unheard", b"\x93\xff", "does not read the .unheard format"),
@@ -213,10 +233,25 @@ def test_the_limit_on_columns(read, name, content):
 
 def test_rows_keep_their_order_across_pieces(table_of, monkeypatch):
     monkeypatch.setattr("qnn.tables.delimited._BYTES_AT_ONCE", 900)
-    n, ends = np.arange(1000), ["\n"] * 300 + ["\n", ";\n", "\n\n", "\n# note\n", "\n;\n"] * 140
-    table = table_of("a;c\n" + "".join(f"{i},5;k{i % 7}{ends[i]}" for i in n))
+    n = np.arange(1000)
+    table = table_of("a;c\n" + "".join(f"{i},5;k{i % 7}\n" for i in n))
     frame = features.choose(table)
     np.testing.assert_array_equal([frame["a"], frame["c"].cat.codes], [n + 0.5, n % 7])
+
+
+def test_rows_keep_their_order_among_rows_of_other_widths(table_of, monkeypatch):
+    monkeypatch.setattr("qnn.tables.delimited._BYTES_AT_ONCE", 900)
+    ends = ["\n"] * 300 + ["\n", ";\n", "\n\n", "\n# note\n", "\n;\n"] * 140
+    text = "a;c\n" + "".join(f'{i};"k;{i}"{end}' for i, end in enumerate(ends))
+    table = table_of(text)
+    assert table.cells["a"].tolist() == [str(i) for i in range(1000)]
+    assert table.cells["c"].tolist() == [f"k;{i}" for i in range(1000)]
+
+
+def test_very_many_rows_of_other_widths_are_refused_at_once(table_of, monkeypatch):
+    monkeypatch.setattr("qnn.tables.delimited._MOST_RAGGED_ROWS", 10)
+    with pytest.raises(ValueError, match="Over 10 rows do not have 2 cells, from row 1,502 on"):
+        table_of("a,b\n" + "1,2\n" * 1500 + "3\n" * 50)
 
 
 def test_text_past_a_limit_is_refused_before_it_is_split(read, monkeypatch):

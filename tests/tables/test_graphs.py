@@ -31,6 +31,8 @@ FILES = {
     "g.gml": lambda path: nx.write_gml(GRAPH, path),
     "g.gml.gz": lambda path: nx.write_gml(GRAPH, path),
     "values.gml": "\n".join(nx.generate_gml(GRAPH)).replace("weight", "value"),
+    "repeated edges.gml": "\n".join(nx.generate_gml(GRAPH.to_directed())).replace("directed 1", ""),
+    "multigraph.gml": lambda path: nx.write_gml(nx.MultiGraph(GRAPH), path),
     "g.graphml": lambda path: nx.write_graphml(GRAPH, path),
     "directed.graphml": lambda path: nx.write_graphml(GRAPH.to_directed(), path),
     "sparse.mtx": lambda path: scipy.io.mmwrite(path, nx.to_scipy_sparse_array(GRAPH)),

@@ -32,6 +32,11 @@ def test_values_that_pandas_parsed_match_the_text_of_a_file():
     np.testing.assert_array_equal(preparation.transform(parsed), preparation.transform(text))
 
 
+def test_ones_and_zeros_match_true_and_false():
+    preparation = Preparation().fit(pd.DataFrame({"ok": ["FALSE", "TRUE"]}))
+    np.testing.assert_array_equal(preparation.transform([["1"], [0]]), [[0, 1], [1, 0]])
+
+
 def test_rows_without_names_are_taken_in_order():
     np.testing.assert_array_equal(Preparation().fit(TRAIN).transform([[2, "m"]]), [[2, 0, 1, 0]])
 
