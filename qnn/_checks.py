@@ -23,10 +23,13 @@ def integer(name: str, value: Any, minimum: int = 1) -> int:
 
 
 def number(name: str, value: Any, minimum: float = 0.0, *, exclusive: bool = False) -> float:
+    if isinstance(value, np.ndarray) and not value.ndim:
+        value = value.item()  # An element of a PennyLane array is such an array.
     real = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
     if not real or value < minimum or (exclusive and value == minimum):
-        bound = "above" if exclusive else "of at least"
-        raise ValueError(f"{name} must be a finite number {bound} {minimum:g}; got {value!r}.")
+        relation = "above" if exclusive else "of at least"
+        bound = f" {relation} {minimum:g}" if math.isfinite(minimum) else ""
+        raise ValueError(f"{name} must be a finite number{bound}; got {value!r}.")
     return float(value)
 
 
