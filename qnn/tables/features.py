@@ -24,6 +24,7 @@ _DATE = re.compile(
 _DATE_NAME = re.compile(r"(^|[\W_])(date|datetime|timestamp)$", re.IGNORECASE)
 _TIME_NAME = re.compile(r"(^|[\W_])(t|time|elapsed|seconds|secs?|ms)($|[\W_])", re.IGNORECASE)
 ID_NAME = re.compile(r"(?i:(^|[\W_])id|^(index|row|rownames|no\.?|nr\.?|#))$|[a-z]I[dD]$")
+_RESULT_NAME = re.compile(r"(split|prediction|P\(.*\))_*")  # What --output adds.
 _UNIX_SECONDS = (6e8, 2.3e9)  # From 1989 to 2042.
 _ROWS_PER_VALUE = 5  # What text of more than FEW_VALUES values needs, to be a category.
 # Fewer rows than these count up, or are in order, by chance.
@@ -59,6 +60,8 @@ def choose(
             reason = "empty"
         elif name in forced:
             reason = ""
+        elif _RESULT_NAME.fullmatch(name) and {"split", "prediction"} <= set(table.names):
+            reason = "an earlier run's result"  # It would give the target away.
         elif isinstance(values, pd.Categorical):
             reason = _why_not_a_category(values, y, table.stores_categories(name))
         else:

@@ -91,6 +91,13 @@ def test_counting_column_is_kept_when_it_is_the_only_one(read):
     assert (frame["x"].tolist(), "'x' orders the rows" in notes) == (list(range(1, 9)), True)
 
 
+def test_the_results_of_an_earlier_run_are_no_features(choose):
+    results = {"split": ["train", "test"] * 30, "P(a)": NOISE[1], "prediction": SORTED_CLASSES}
+    frame, notes = choose(results, SORTED_CLASSES)
+    assert (list(frame), notes.count("an earlier run's result")) == (["noise"], 3)
+    assert list(choose({"P(a)": NOISE[1]}, SORTED_CLASSES)[0]) == ["P(a)", "noise"]
+
+
 def test_postcodes_are_a_category(choose):
     frame, notes = choose({"zip": ["02134", "10001", "94105"] * 20}, NOISE[1])
     assert frame["zip"].cat.categories.tolist() == ["02134", "10001", "94105"]
