@@ -8,7 +8,7 @@ from sklearn import datasets
 from sklearn.preprocessing import scale
 
 from benchmarks.ablation import uniform
-from benchmarks.cluster_cases import brute_force, random_points
+from benchmarks.cluster_cases import bounded_blobs, brute_force, random_points
 from benchmarks.harness import Figure, once, race, timed
 from qnn import QAOAClustering
 
@@ -20,6 +20,7 @@ def run(quick):
     yield from beside_brute_force(1 if quick else 15)
     yield from beside_peer(quick)
     if not quick and find_spec("k_means_constrained"):
+        yield worst_on_uneven_blobs(range(24, 32))
         yield from speed()
 
 
@@ -65,6 +66,16 @@ def beside_peer(quick):
         if find_spec("k_means_constrained"):
             ratio = ours.cost_ / peer_cost(X, *sizes)
             yield Figure(f"{case}: cost over that of {PEER}", ratio, at_most=1.005)
+
+
+def worst_on_uneven_blobs(seeds):
+    cases = [(case, peer_cost(*case)) for case in map(bounded_blobs, seeds)]
+    ours, theirs = (
+        max(fit(*case, kind).cost_ / cost for case, cost in cases)
+        for kind in (QAOAClustering, UNIFORM)
+    )
+    case = f"Worst of {len(cases)} sets of very uneven blobs: cost over that of {PEER}"
+    return Figure(case, ours, "", "uniform shots", theirs, at_most=1.005)
 
 
 def near(ours, theirs):

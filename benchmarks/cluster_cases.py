@@ -44,3 +44,15 @@ def seven_blobs() -> tuple[np.ndarray, np.ndarray]:
 
 def unequal_blobs(seed: int) -> tuple[np.ndarray, np.ndarray]:
     return make_blobs([200, 30, 10], centers=[[0, 0], [12, 0], [0, 12]], random_state=seed)
+
+
+def bounded_blobs(seed):
+    """Very uneven blobs, a number of clusters near theirs, and bounds of four kinds in turn."""
+    rng = np.random.default_rng(seed)
+    k = int(rng.integers(5, 13))
+    count = k + int(rng.integers(-2, 3))
+    sizes = np.maximum((rng.dirichlet(np.ones(count)) * rng.integers(400, 1000)).astype(int), 5)
+    columns, spreads = int(rng.choice([2, 2, 5])), rng.uniform(0.4, 1.5, count)
+    X = make_blobs(sizes.tolist(), columns, cluster_std=spreads, random_state=seed)[0]
+    least, most = [(1, 1), (0.7, 1.3), (0.5, 2), (0, 1.3)][seed % 4]
+    return X, k, max(1, int(least * len(X) / k)), int(np.ceil(most * len(X) / k))

@@ -16,8 +16,10 @@ from qnn.clustering.pairs import Pair, compact
 from qnn.clustering.search import FEW, LOOSE, MAX_SWEEPS, WORKING_SET, Bisection, Search
 from qnn.clustering.splits import ROUNDING, Split
 
-# The most clusters that one escape merges.
-MAX_MERGED = 7
+# An escape merges up to this many clusters around each of two.
+MAX_MERGED = 5
+# It picks them by costs that are blurred by about this share, so that tries differ.
+COST_NOISE = 0.5
 # An escape first descends to this tolerance, and is given up if it is still this share too costly.
 ROUGH, HOPELESS = 1e-2, 0.01
 # The sides of a new split stray from their free sizes by up to about this share of the nodes.
@@ -76,15 +78,14 @@ class BoundedSearch(Search):
         free = yield from Split.afresh(part.for_first_split(), brief, self.rng)
         size = np.count_nonzero(free.signs > 0)
         # The sizes decide how many clusters each side becomes, which no later descent can change.
-        sizes, barred = np.flatnonzero(allowed), np.flatnonzero(~allowed)
         near = size + self.rng.normal(0, SIZE_NOISE * len(members) * self.rng.random())
-        drawn = sizes[np.abs(sizes - near).argmin()]
-        around = range(barred[barred < drawn].max() + 1, barred[barred > drawn].min())
+        sizes = np.flatnonzero(allowed)
+        around = self.bounds.sides_like(sizes[np.abs(sizes - near).argmin()], allowed)
         if size in around:
             split = Split(part, free.signs, self.settings)
         else:
             order = np.lexsort((free.signs * free.flip_gains(), -free.signs))
-            signs = np.where(np.argsort(order) < drawn, 1.0, -1.0)
+            signs = np.where(np.argsort(order) < np.clip(size, around[0], around[-1]), 1.0, -1.0)
             split = BoundedSplit(part, signs, self.settings, around)
             if not (yield from split.draw(order)):
                 return None
@@ -102,14 +103,27 @@ class BoundedSearch(Search):
         return (yield from self._descend(grown, LOOSE, thorough=True))
 
     def _merge_and_split(self, labels: np.ndarray) -> Procedure[np.ndarray]:
-        """Merge a few clusters at random, and split again wherever that is best."""
-        merging = self.rng.permutation(labels.max() + 1)[: self.rng.integers(2, MAX_MERGED + 1)]
+        """Merge a few clusters, and split again wherever that is best."""
+        merging = self._crowded_and_costly(labels)
         new = yield from self.grow(compact(np.where(np.isin(labels, merging), merging[0], labels)))
         new = yield from self._descend(new, ROUGH, settled=labels)
         before, after = (self.criterion.costs(each).sum() for each in (labels, new))
         if after > before + HOPELESS * abs(before) and len(labels) > FEW:
             return labels
         return (yield from self._descend(new, LOOSE, thorough=True, settled=labels))
+
+    def _crowded_and_costly(self, labels: np.ndarray) -> np.ndarray:
+        """The clusters around one that could be spared, and around one that should be split."""
+        losses, spreads = self.criterion.merge_losses(labels), self.criterion.spreads(labels)
+        losses *= self.rng.lognormal(0, COST_NOISE, losses.shape)
+        np.fill_diagonal(losses, np.inf)
+        crowded = losses.min(axis=1).argmin()
+        costly = (spreads * self.rng.lognormal(0, COST_NOISE, len(spreads))).argmax()
+        np.fill_diagonal(losses, -np.inf)
+        return np.union1d(
+            np.argsort(losses[crowded])[: self.rng.integers(2, MAX_MERGED + 1)],
+            np.argsort(losses[costly])[: self.rng.integers(1, MAX_MERGED + 1)],
+        )
 
     def _split(self, part: Criterion, signs: np.ndarray) -> Split:
         return BoundedSplit(part, signs, self.settings, self.bounds.sides(len(part)))

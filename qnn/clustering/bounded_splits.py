@@ -16,6 +16,8 @@ from qnn.qaoa.problem import Problem
 
 # The qubits of a circuit, unless the budget is lower or holds more one-hot pairs: 924 states.
 QUBITS = 12
+# Groups are small enough for each side to have this many. With fewer, shots could list the states.
+GROUPS_A_SIDE = 4
 
 
 class BoundedSplit(Split):
@@ -33,13 +35,15 @@ class BoundedSplit(Split):
 
         It is the best shot, however poor. The result is whether there was any.
         """
-        size = max(1, min(len(order) // self._qubits, *self._sizes()))
+        size = self._group_size(len(order) // self._qubits)
         return (yield from self._take_best(self._slices(order, size)))
 
     def transfer(self, count: int) -> Procedure[None]:
         """Take the best of the shots that leave the first side `count` nodes fewer."""
-        window = self._slices(np.argsort(-self.flip_gains()), count)
-        yield from self._take_best(window._replace(choose=window.choose - 1))
+        too_few_groups = self._group_size(count) < count and self._qubits >= 2 * GROUPS_A_SIDE
+        size = count // 2 if too_few_groups and count % 2 == 0 else count
+        window = self._slices(np.argsort(-self.flip_gains()), size)
+        yield from self._take_best(window._replace(choose=window.choose - count // size))
 
     def _take_best(self, window: Window) -> Procedure[bool]:
         flips, costs = yield from self._sample(window)
@@ -50,6 +54,9 @@ class BoundedSplit(Split):
     def _sizes(self) -> tuple[int, int]:
         first = int(np.count_nonzero(self.signs > 0))
         return first, len(self.signs) - first
+
+    def _group_size(self, wanted: int) -> int:
+        return max(1, min(wanted, min(self._sizes()) // GROUPS_A_SIDE))
 
     def _room(self) -> tuple[int, int]:
         """How many nodes the first side may lose, and how many the second."""
@@ -70,7 +77,7 @@ class BoundedSplit(Split):
         unmatched = [min(int(np.sum(ranked[i] > 0)) - swaps, room[i]) for i in (0, 1)]
         # Half as many again as seem to gain, on each side, as in a free split.
         span = min(3 * (swaps + max(*unmatched, 0)), reach)
-        size = max(1, min(math.ceil(span / self._qubits), shorter))
+        size = self._group_size(math.ceil(span / self._qubits))
         giver = int((bool(room[1]), ranked[1][0]) > (bool(room[0]), ranked[0][0]))
         # Vacancies take up to a quarter of the qubits for the keener side, and fewer for the other.
         most = [self._qubits // (4 if side == giver else 12) for side in (0, 1)]
@@ -78,7 +85,7 @@ class BoundedSplit(Split):
 
     def _shuffled(self, order: np.ndarray, span: int, rng: np.random.Generator) -> Window:
         order = np.concatenate([rng.permutation(order[:span]), order[span:]])
-        size = max(1, min(span // self._qubits, *self._sizes()))
+        size = self._group_size(span // self._qubits)
         return self._slices(order, size, *(min(n // size, self._qubits // 6) for n in self._room()))
 
     def _by_side(self, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

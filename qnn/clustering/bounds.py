@@ -35,6 +35,13 @@ class Bounds:
             allowed &= most.sum(axis=0) + most_others.sum() >= self.n_clusters
         return allowed
 
+    def sides_like(self, first: int, allowed: np.ndarray) -> range:
+        """The `allowed` sizes around `first` with which each side needs as many clusters."""
+        firsts = np.arange(len(allowed))
+        fewest = self._parts(np.stack([firsts, firsts[::-1]]))[0]
+        unlike = np.flatnonzero(~allowed | (fewest != fewest[:, [first]]).any(axis=0))
+        return range(unlike[unlike < first].max() + 1, unlike[unlike > first].min())
+
     def _parts(self, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The fewest and the most clusters into which each number of nodes can be divided."""
         return (sizes + self.most - 1) // self.most, sizes // max(self.least, 1)

@@ -51,7 +51,8 @@ class QAOARegressor(RegressorMixin, QAOAEstimator):
     By default a small grid is re-centred and rescaled round by round, on a fixed number of qubits,
     until the weights are those of least squares. Given `levels` or `precision`, the fit is one
     round on that grid, as in Date and Potok (arXiv 2008.02355). With `n_nonzero_coefs`, circuits
-    of fixed Hamming weight first search for the best subset of the columns.
+    of fixed Hamming weight first search for the best subset of the columns. Their shots are ranked
+    by classical least squares, and refinement starts from the best one's weights.
 
     Args:
         encoding: "one-hot", a qubit for each level under the XY mixer; or "binary", a weighted sum

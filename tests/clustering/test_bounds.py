@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 from sklearn import datasets
 
 from benchmarks.ablation import uniform
-from benchmarks.cluster_cases import brute_force, random_points, unequal_blobs
+from benchmarks.cluster_cases import bounded_blobs, brute_force, random_points, unequal_blobs
 from qnn import QAOAClustering
 from qnn.clustering.bounded_splits import BoundedSplit
 from qnn.clustering.bounds import Bounds, EqualCells
@@ -62,6 +62,26 @@ def test_no_other_balanced_assignment_to_the_centres_is_much_better():
     model = fit(X, 12, 40, 40, n_init=1, max_iter=1)
     squares = cdist(X, model.cluster_centers_, "sqeuclidean").repeat(40, axis=1)
     assert model.cost_ <= 1.002 * squares[linear_sum_assignment(squares)].sum()
+
+
+def test_a_cluster_moves_from_one_blob_to_another():
+    # The cost is that of k-means-constrained. With four clusters in the largest blob it is 1018.
+    assert fit(*bounded_blobs(3)).cost_ < 1.005 * 955.48
+
+
+def test_a_split_can_be_drawn_to_need_fewer_clusters():
+    bounds = Bounds(1, 80, 4)
+    allowed = bounds.first_sides(np.array([190]), 0)
+    runs = [bounds.sides_like(first, allowed) for first in (10, 50, 100)]
+    assert runs == [range(1, 30), range(30, 81), range(81, 110)]
+
+
+def test_a_small_side_leaves_far_more_states_than_shots():
+    part = Points(random_points(200, 0), np.ones(200)).part(np.arange(200))
+    split = BoundedSplit(part, np.repeat([1.0, -1.0], [12, 188]), Settings(24), range(12, 13))
+    for procedure in split.draw(np.arange(200)), split.improve(), split.transfer(4):
+        ((problem, _),) = next(procedure)
+        assert problem.n_states >= 495
 
 
 def test_loose_bounds_leave_the_free_answer():
