@@ -1,7 +1,7 @@
 """How long to train, how far each parameter steps, and how hard it is pulled towards zero.
 
 There are two recipes. One is for a few neurons, and one for wide layers that pass on probabilities.
-The constants of the second were chosen on the tables of `benchmarks/bench_classifier.py`.
+The constants of the second were chosen on the tables of `benchmarks/bench_accuracy.py`.
 """
 
 import math

@@ -35,8 +35,8 @@ class RUSRegressor(MultiOutputMixin, RegressorMixin, RUSEstimator):
     Example:
         >>> X = np.linspace(-3, 3, 100)[:, None]
         >>> model = qnn.RUSRegressor(random_state=0).fit(X, np.sin(X[:, 0]))
-        >>> model.predict([[-1.57], [1.57]]).round(1)
-        array([-1.,  1.])
+        >>> model.score(X, np.sin(X[:, 0])) > 0.99
+        True
     """
 
     # An output's noise is the prediction's, magnified by the span, and not just a vote's.
