@@ -298,6 +298,28 @@ def test_exact_evolution_under_terms_that_do_not_commute_against_torch(mixer, si
     assert_close(ours(ANGLES), theirs(ANGLES))
 
 
+@pytest.mark.parametrize("first", [0.0, 0.3])
+@pytest.mark.parametrize("scales", [(1, -2.5, 0), (0, 1, 3)])
+@pytest.mark.parametrize("spelled", [False, True])
+def test_layers_whose_costs_are_multiples_of_each_other(first, scales, spelled):
+    weights, edges = np.array([0.5, -1.0, 2.0]), [(0, 1), (1, 2), (2, 3)]
+    words = [qml.Z(a) @ qml.Z(b) for a, b in edges]
+
+    def gates(angles):
+        for wire in range(4):
+            qml.H(wire)
+        for layer, scale in enumerate(scales):
+            if spelled:
+                for weight, edge in zip(scale * weights, edges, strict=True):
+                    qml.IsingZZ(weight * angles[layer, 0], edge)
+            else:
+                qml.qaoa.cost_layer(angles[layer, 0], qml.Hamiltonian(scale * weights, words))
+            qml.qaoa.mixer_layer(angles[layer, 1], qml.qaoa.x_mixer(range(4)))
+
+    angles = np.array([[first, 0.2], *ANGLES])
+    assert_agree(gates, lambda: (qml.expval(qml.dot(weights, words)), qml.var(words[0])), angles)
+
+
 def test_tiny_weights_under_a_huge_angle():
     def gates(angles):
         qaoa(GROUPS, COST)(angles)
