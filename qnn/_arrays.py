@@ -15,13 +15,16 @@ _SIGMOID_HOMES = {
     "torch": "torch.special",
     "jax": "jax.scipy.special",
 }
+# The framework of each type of array that has been seen.
+_INTERFACES: dict[type, str] = {}
 
 
 def interface(values: Any) -> str:
     """As `qml.math.get_interface`, which costs as much as a small network's arithmetic."""
-    if type(values) is np.ndarray:
-        return "numpy"
-    return "autograd" if isbox(values) else qml.math.get_interface(values)
+    kind = type(values)
+    if kind not in _INTERFACES:
+        _INTERFACES[kind] = qml.math.get_interface(values)
+    return _INTERFACES[kind]
 
 
 def sigmoid(values: Any) -> Any:
@@ -82,13 +85,16 @@ def is_traced(value: Any) -> bool:
         return False
     # Whoever holds a tensor has imported its framework; nobody else should pay for that.
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
-        return (
-            value.requires_grad
-            or torch.func.debug_unwrap(value, recurse=False) is not value
-            or torch.autograd.forward_ad.unpack_dual(value).tangent is not None
-        )
+        return value.requires_grad or is_transformed(value)
     jax = sys.modules.get("jax")
     return isbox(value) or (jax is not None and isinstance(value, jax.core.Tracer))
+
+
+def is_transformed(tensor: Any) -> bool:
+    """Whether a torch tensor is inside a `torch.func` transform, or carries a forward tangent."""
+    torch = sys.modules["torch"]
+    wrapped = torch.func.debug_unwrap(tensor, recurse=False) is not tensor
+    return wrapped or torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def to_numpy(value: Any) -> Any:

@@ -108,9 +108,7 @@ def test_mapping_over_a_device_is_one_job(how):
         jobs.append(len(settings))
         return np.stack([np.sin(settings), np.cos(settings)][: 1 + gradient], axis=-1)
 
-    found = MAPPED_GRADIENTS[how](
-        lambda x: measured(measure, x[:, None], x[:, None, None], 1).sum()
-    )
+    found = MAPPED_GRADIENTS[how](lambda x: measured(measure, x[:, None], 1).sum())
     np.testing.assert_allclose(found, np.cos(ROWS))
     assert jobs == [ROWS.size]
 

@@ -5,6 +5,7 @@ framework holds its argument. A framework's module is imported only when one of 
 """
 
 from collections.abc import Sequence
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -19,16 +20,16 @@ def call(function: Function, x: Any, *constants: Any) -> Any:
 
     The `constants` are further arrays of the same framework, which get no gradient.
     """
-    return _bridge(x).call(function, x, *constants)
+    return _bridge(_arrays.interface(x)).call(function, x, *constants)
 
 
 def stack(values: Sequence[Any]) -> Any:
     """Traced values of one shape as one array, in their framework's highest precision."""
-    return _bridge(values[0]).stack(values)
+    return _bridge(_arrays.interface(values[0])).stack(values)
 
 
-def _bridge(values: Any) -> Any:
-    framework = _arrays.interface(values)
+@cache
+def _bridge(framework: str) -> Any:
     # autograd's bridge serves plain NumPy arrays too.
     name = framework if framework in ("torch", "jax") else "autograd"
     return import_module(f"qnn._frameworks.for_{name}")

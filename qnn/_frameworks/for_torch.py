@@ -1,11 +1,13 @@
 """A `Function` as one torch operation, which `torch.func` can transform too."""
 
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from qnn._arrays import is_transformed
 from qnn._frameworks.function import Function, Pullback
 
 
@@ -62,7 +64,11 @@ class _Value(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *cotangents: Any) -> tuple[torch.Tensor | None, ...]:
         (x,) = context.saved_tensors
-        gradient = _Gradient.apply(context.function, context.pullback, x, cotangents[0])
+        # In a plain backward() nothing follows the gradient, and recording it would take longer
+        # than a small network's own arithmetic.
+        followed = torch.is_grad_enabled() or any(map(is_transformed, (x, cotangents[0])))
+        pull_back = _Gradient.apply if followed else _Gradient.forward
+        gradient = pull_back(context.function, context.pullback, x, cotangents[0])
         return None, None, gradient, *[None] * context.n_constants
 
     @staticmethod
@@ -89,6 +95,10 @@ class _Value(torch.autograd.Function):
             return np.stack([pull(each) for pull, each in zip(pullbacks, cotangents, strict=True)])
 
         return (torch.stack(values), pullback), (0, None)
+
+
+# torch asks for this on every call, and working it out is most of that call's overhead.
+_Value.forward.__signature__ = inspect.signature(_Value.forward)  # type: ignore[attr-defined]
 
 
 class _Gradient(torch.autograd.Function):

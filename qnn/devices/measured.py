@@ -12,21 +12,24 @@ from qnn._frameworks import Jacobian
 Measure = Callable[[np.ndarray, bool], np.ndarray]
 
 
-def measured(measure: Measure, settings: Any, theta: Any, width: int) -> Any:
+def measured(measure: Measure, theta: Any, width: int, settings: Any = None) -> Any:
     """Values from a device, differentiable once through the angles that they depend on.
 
     Args:
         measure: Takes settings of shape (circuits, k), and whether derivatives are wanted.
             Returns values of shape (circuits, width, 1), or values and then their derivatives,
             of shape (circuits, width, 1 + n).
-        settings: Shape (*batch, k). They choose the circuits, and carry no gradient.
-        theta: Shape (*batch, width or 1, n): the angles that the derivatives are taken in.
+        theta: The angles that the derivatives are taken in, of shape (*batch, n). With `settings`
+            each value has its own, in shape (*batch, width, n).
         width: The number of values that each circuit gives.
+        settings: What chooses the circuits, if `theta` does not: shape (*batch, k). It carries no
+            gradient.
 
     Returns:
         Shape (*batch, width), in the framework and precision of `theta`.
     """
-    return _frameworks.call(_Measured(measure, (*settings.shape[:-1], width)), theta, settings)
+    arrays = [theta[..., None, :]] if settings is None else [theta, settings]
+    return _frameworks.call(_Measured(measure, (*arrays[0].shape[:-2], width)), *arrays)
 
 
 def differentiable_once(values: Any, sources: list[Any]) -> Any:
@@ -40,7 +43,7 @@ def differentiable_once(values: Any, sources: list[Any]) -> Any:
     # PennyLane hides its results from an outer derivative, so tie them to the sources again.
     traced = filter(_arrays.is_traced, sources)
     values = values + sum(0 * qml.math.real(each.sum()) for each in traced)
-    return measured(identity, values[..., None], values[..., None, None], 1)[..., 0]
+    return measured(identity, values[..., None], 1)[..., 0]
 
 
 class _Measured(_frameworks.Function):
@@ -51,14 +54,15 @@ class _Measured(_frameworks.Function):
         self._measure, self.shape = measure, shape
 
     def value(self, theta: np.ndarray, *constants: np.ndarray) -> np.ndarray:
-        return self._table(constants[0], gradient=False)[..., 0]
+        return self._table(theta, constants, gradient=False)[..., 0]
 
     def value_and_pullback(
         self, theta: np.ndarray, *constants: np.ndarray
     ) -> tuple[np.ndarray, Jacobian]:
-        table = self._table(constants[0], gradient=True)
+        table = self._table(theta, constants, gradient=True)
         return table[..., 0], Jacobian(table[..., 1:], shared=theta.shape[-2] == 1)
 
-    def _table(self, settings: np.ndarray, gradient: bool) -> np.ndarray:
+    def _table(self, theta: np.ndarray, constants: tuple, gradient: bool) -> np.ndarray:
+        settings = constants[0] if constants else theta[..., 0, :]
         table = self._measure(settings.reshape(-1, settings.shape[-1]), gradient)
         return table.reshape(*settings.shape[:-1], *table.shape[1:])

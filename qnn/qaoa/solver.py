@@ -147,7 +147,7 @@ class QAOA(Configurable):
             return self._value(angles)
         self._check_shape(tuple(angles.shape))
         flat = angles.reshape(-1)
-        return measured(self._measure, flat, flat[None], 1)[0]
+        return measured(self._measure, flat, 1)[0]
 
     def _differentiates_qnode(self, angles: Any, foreign: bool) -> bool:
         """Whether to leave derivatives to PennyLane: for higher ones, or a device's own method."""

@@ -103,7 +103,7 @@ class Coherent:
             return qml.math.cast_like(self._by_backprop(layers, x), x)
         settings = qml.math.concatenate([repeated, x], axis=1)
         theta = self._angles(layers, x)
-        return measured(self._with_derivatives, settings, theta, 2 ** len(self.read))
+        return measured(self._with_derivatives, theta, 2 ** len(self.read), settings)
 
     def output_joint(self, params: Any, x: Any) -> Any:
         """P(success, output bits), of shape (rows, 2^outputs)."""

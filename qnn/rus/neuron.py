@@ -28,7 +28,7 @@ class Neuron(NeuronSpec):
         """log P(success, output = 0 and 1) on a new last axis, differentiable in any framework."""
         if self.diff_method == "backprop":
             return self.executor.run([LogPairs(self, theta)], diff_method="backprop")[0]
-        return measured(self._log_table, theta[..., None], theta[..., None, None], 2)
+        return measured(self._log_table, theta[..., None], 2)
 
     def _log_table(self, settings: np.ndarray, gradient: bool) -> np.ndarray:
         """Logarithms and their derivatives, taken here as the caller's floats may be narrower."""
@@ -48,7 +48,7 @@ class Neuron(NeuronSpec):
         if self.diff_method == "backprop":
             logs = self.log_pair(theta)
             return qml.math.exp(logs[..., 1] - qml.math.logaddexp(logs[..., 0], logs[..., 1]))
-        return measured(self._activation_table, theta[..., None], theta[..., None, None], 1)[..., 0]
+        return measured(self._activation_table, theta[..., None], 1)[..., 0]
 
     def _activation_table(self, settings: np.ndarray, gradient: bool) -> np.ndarray:
         both = self.executor.run([Activations(self, settings[:, 0], gradient)])[0]
