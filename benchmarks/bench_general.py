@@ -284,7 +284,9 @@ def timed_case(title, make, peers, budget, sampled=False):
     ours, *theirs = in_turns(works, budget)
     best, peer = min(zip(theirs, peers, strict=True), key=lambda pair: pair[0].median)
 
-    def agree(mine, other):
+    def agree(mine, _):
+        # default.qubit's answer where it ran: some of lightning's gradients are off by 1e-7.
+        other = theirs[-1].answer
         if sampled:
             assert np.shape(mine) == np.shape(other)
             assert_close(np.mean(mine), np.mean(other), 0.5)
