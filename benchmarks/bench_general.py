@@ -285,13 +285,13 @@ def timed_case(title, make, peers, budget, sampled=False):
     best, peer = min(zip(theirs, peers, strict=True), key=lambda pair: pair[0].median)
 
     def agree(mine, _):
-        # default.qubit's answer where it ran: some of lightning's gradients are off by 1e-7.
+        # default.qubit's answer where it ran: under torch, lightning's gradients are off by 1e-7.
         other = theirs[-1].answer
         if sampled:
             assert np.shape(mine) == np.shape(other)
             assert_close(np.mean(mine), np.mean(other), 0.5)
         else:
-            assert_close(mine, other)
+            assert_close(mine, other, 1e-8 if peers[-1][0] == DEFAULT else 1e-6)
 
     goal = best.median / (ALLOWANCE * best.median + SLACK_SECONDS)
     route = "the fast path" if device.last_route.fast else device.last_route.device
