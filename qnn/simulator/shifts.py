@@ -99,7 +99,7 @@ def measure_second_moments(tape: QuantumScript) -> tuple[Tapes, Any]:
 
 def _shiftable(operation: Any) -> list[Any]:
     """The operation, or gates in its place if PennyLane's own would be shifted wrongly."""
-    parts = as_rotations(operation)
+    parts: Sequence[Any] | None = as_rotations(operation)
     if parts is None and any(map(qml.math.requires_grad, all_parameters(operation))):
         parts = _parts_of_trained(operation)
     return [operation] if parts is None else [gate for part in parts for gate in _shiftable(part)]

@@ -86,7 +86,7 @@ class ShotReader:
             )
         letters = {wire: letter for word in sentence or () for wire, letter in word.items()}
         one_basis = letters and all(Basis(letters).admits(word) for word in sentence or ())
-        if one_basis and type(process) is VarianceMP:
+        if sentence and one_basis and type(process) is VarianceMP:
             basis = self._shared(letters)
             return lambda outcomes: np.var(
                 sum(np.real(w) * _signs(word, basis, outcomes) for word, w in sentence.items())
