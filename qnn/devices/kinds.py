@@ -6,6 +6,7 @@ from typing import Any
 import pennylane as qml
 
 from qnn import _internals
+from qnn._configurable import Configurable
 
 BUILTIN = "qnn.simulator"
 # Simulators that hold every amplitude, and the bits of index that a wire takes in each.
@@ -58,3 +59,19 @@ def portable(device: Any) -> Any:
     from qnn.devices.ibm.device import IBMDevice
 
     return IBMDevice(device)
+
+
+class PortableDeviceMixin:
+    """Makes a model's pickles and deep copies hold `portable(device)`, and so no token.
+
+    It goes before `Configurable` or scikit-learn's `BaseEstimator` among the bases.
+    """
+
+    device: Any
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: Any = super().__getstate__()
+        device = {"device": portable(self.device)}
+        if isinstance(self, Configurable):
+            return state | {"_arguments": self.get_params() | device}
+        return state | device
