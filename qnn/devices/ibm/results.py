@@ -14,6 +14,7 @@ from pennylane.ops import Prod, SProd
 
 from qnn import _bits
 from qnn.devices.ibm.circuits import FlatTape
+from qnn.simulator import tallies
 
 MEASUREMENTS = (CountsMP, ExpectationMP, ProbabilityMP, SampleMP, VarianceMP)
 # An observable as a product: each factor's columns of a shot, and its eigenvalue at each outcome.
@@ -97,34 +98,33 @@ def _mean(factors: Factors, bits: np.ndarray, inverses: np.ndarray | None) -> np
 
 
 def _probabilities(bits: np.ndarray, inverses: np.ndarray | None) -> np.ndarray:
-    rows, shots, width = bits.shape
-    cells = _bits.to_indices(bits) + (np.arange(rows)[:, None] << width)
-    shares = np.bincount(cells.ravel(), minlength=rows << width).reshape(rows, 1 << width) / shots
+    shares = tallies.frequencies(bits)
     if inverses is None:
         return shares
     return nearest_distribution(on_each_bit(shares, inverses))
 
 
 def _counts(
-    bits: np.ndarray, factors: Factors, inverses: np.ndarray | None, every: bool
+    bits: np.ndarray, factors: Factors, inverses: np.ndarray | None, all_outcomes: bool
 ) -> dict[Any, int]:
-    shots, width = bits.shape
-    strings, first, counts = np.unique(
-        _bits.to_strings(bits), return_index=True, return_counts=True
-    )
+    seen, times = _bits.from_counts(tallies.count_bits(bits))
     if inverses is not None:
-        shares = correct_seen(bits[first], counts / shots, inverses)
-        running = np.rint(shots * np.cumsum(nearest_distribution(shares[None])))
-        counts = np.diff(running, prepend=0).astype(np.int64)
-    seen = {str(string): count for string, count in zip(strings, counts, strict=True) if count}
-    if every:
-        seen = {f"{index:0{width}b}": np.int64(0) for index in range(1 << width)} | seen
+        shares = correct_seen(seen, times / len(bits), inverses)
+        # Rounding the running total keeps the number of shots.
+        running = np.rint(len(bits) * np.cumsum(nearest_distribution(shares[None])))
+        times = np.diff(running, prepend=0)
     if not factors:
-        return seen
-    by_value: dict[Any, int] = {}
-    for value, count in zip(_values(factors, _bits.from_strings(seen)), seen.values(), strict=True):
-        by_value[value] = by_value.get(value, 0) + count
-    return by_value
+        return tallies.count_bits(seen, times, all_outcomes)
+    listed = _spectrum(factors) if all_outcomes else ()
+    return tallies.count_values(_values(factors, seen), times, listed)
+
+
+def _spectrum(factors: Factors) -> np.ndarray:
+    """Each distinct value of the product."""
+    values = np.ones(1, dtype=int)
+    for _, own in factors:
+        values = np.unique(np.outer(values, own))
+    return values
 
 
 def inverse_confusions(zeros: np.ndarray, ones: np.ndarray) -> np.ndarray:
