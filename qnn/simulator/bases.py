@@ -5,8 +5,18 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import pennylane as qml
+from pennylane.pauli import PauliSentence, PauliWord
+
+from qnn.simulator.measurements import with_observable
 
 _PAULIS = {"X": qml.X, "Y": qml.Y}
+
+
+@dataclass(eq=False)
+class _Eigenbasis:
+    """Stands for a letter on each wire of an observable whose basis is no Pauli basis."""
+
+    gates: Sequence[Any]
 
 
 @dataclass(eq=False)
@@ -14,28 +24,29 @@ class Basis:
     """One basis in which measurements are read. A subclass may note what is read in it.
 
     Attributes:
-        letters: The Pauli operator, "X", "Y" or "Z", that each measured wire is read in.
-        own_gates: The gates that turn to it, if it is not a Pauli basis. It is then not shared.
+        letters: For each measured wire "X", "Y", "Z", or the eigenbasis of another observable.
+        closed: Whether nothing more may join.
     """
 
-    letters: dict[Any, str] = field(default_factory=dict)
-    own_gates: Sequence[Any] | None = None
+    letters: dict[Any, Any] = field(default_factory=dict)
+    closed: bool = False
 
     @property
-    def gates(self) -> Sequence[Any]:
+    def gates(self) -> list[Any]:
         """The rotations that take this basis to the computational one."""
-        if self.own_gates is not None:
-            return self.own_gates
-        turned = (_PAULIS[letter](wire) for wire, letter in self.letters.items() if letter != "Z")
-        return [gate for pauli in turned for gate in pauli.diagonalizing_gates()]
+        letters = self.letters
+        paulis = (_PAULIS[letter](wire) for wire, letter in letters.items() if letter in _PAULIS)
+        others = (each for each in dict.fromkeys(letters.values()) if isinstance(each, _Eigenbasis))
+        gates = [gate for pauli in paulis for gate in pauli.diagonalizing_gates()]
+        return gates + [gate for each in others for gate in each.gates]
 
-    def admits(self, word: Mapping[Hashable, str]) -> bool:
+    def admits(self, word: Mapping[Hashable, Any]) -> bool:
         """Whether a Pauli word can be read here too."""
         agree = all(self.letters.get(wire, letter) == letter for wire, letter in word.items())
-        return agree and self.own_gates is None
+        return agree and not self.closed
 
     @classmethod
-    def for_word(cls, word: Mapping[Hashable, str], bases: list[Self]) -> Self:
+    def for_word(cls, word: Mapping[Hashable, Any], bases: list[Self]) -> Self:
         """The first of `bases` that admits a Pauli word, widened to it; or a new one, appended."""
         basis = next((each for each in bases if each.admits(word)), None)
         if basis is None:
@@ -46,16 +57,12 @@ class Basis:
     @classmethod
     def for_measurement(cls, process: Any, bases: list[Self]) -> Self:
         """As `for_word`, the basis in whose order PennyLane lists a measurement's eigenvalues."""
-        computational = dict.fromkeys(process.wires, "Z")
-        gates = process.diagonalizing_gates()
-        if not gates:
-            return cls.for_word(computational, bases)
-        words = process.obs.pauli_rep or ()
-        letters = computational | {wire: word[wire] for word in words for wire in word}
-        if _on_each_wire(gates) == _on_each_wire(Basis(letters).gates):
-            return cls.for_word(letters, bases)
-        bases.append(cls(computational, gates))
-        return bases[-1]
+        letters: dict[Any, Any] = dict.fromkeys(process.wires, "Z")
+        if gates := process.diagonalizing_gates():
+            letters |= {wire: word[wire] for word in process.obs.pauli_rep or () for wire in word}
+            if _on_each_wire(gates) != _on_each_wire(Basis(letters).gates):
+                letters = dict.fromkeys(process.wires, _Eigenbasis(gates))
+        return cls.for_word(letters, bases)
 
 
 def _on_each_wire(gates: Sequence[Any]) -> dict[Any, list[str]]:
@@ -63,3 +70,16 @@ def _on_each_wire(gates: Sequence[Any]) -> dict[Any, list[str]]:
     for gate in gates:
         names.setdefault(gate.wires, []).append(gate.name)
     return names
+
+
+def shared_letters(sentence: PauliSentence) -> dict[Any, str] | None:
+    """The letter of each wire, if one basis serves all the words of a sum."""
+    basis = Basis({wire: letter for word in sentence for wire, letter in word.items()})
+    return basis.letters if all(map(basis.admits, sentence)) else None
+
+
+def with_z(process: Any, sentence: Mapping[PauliWord, Any]) -> Any:
+    """`process` as a measurement of `sentence` after its basis's gates: each letter becomes Z."""
+    terms = {PauliWord(dict.fromkeys(word, "Z")): weight for word, weight in sentence.items()}
+    # A constant needs some wire to stand on.
+    return with_observable(process, PauliSentence(terms).operation(process.obs.wires[:1]))

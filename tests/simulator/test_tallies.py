@@ -51,7 +51,7 @@ def test_each_observable_is_diagonal_in_its_basis_and_few_bases_serve():
     ]
     bases = []
     chosen = [Basis.for_measurement(qml.sample(each), bases) for each in observables]
-    assert [bases.index(basis) for basis in chosen] == [0, 0, 0, 0, 1, 2, 3]
+    assert [bases.index(basis) for basis in chosen] == [0, 0, 0, 0, 1, 2, 1]
     order = ["a", 0, 1]
     for observable, basis in zip(observables, chosen, strict=True):
         turn = qml.matrix(qml.tape.QuantumScript([qml.I(0), *basis.gates]), order)

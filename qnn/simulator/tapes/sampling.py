@@ -1,17 +1,15 @@
 """Measurements with shots, from assignments that the engine has drawn."""
 
 from collections.abc import Hashable, Sequence
-from copy import copy
 from typing import Any
 
 import numpy as np
-import pennylane as qml
 from pennylane import measurements as mp
 
 from qnn import _bits
 from qnn._internals import sample_dtype
 from qnn.simulator import tallies
-from qnn.simulator.bases import Basis
+from qnn.simulator.bases import Basis, with_z
 from qnn.simulator.memory import TABLE_BYTES, require_bytes
 from qnn.simulator.tapes.gates import Unfit
 from qnn.simulator.tapes.readout import Readout, observable_table
@@ -33,19 +31,16 @@ def in_z_basis(measurements: Sequence[Any], labels: Sequence[Hashable]) -> tuple
     gates = [gate for basis in bases for gate in basis.gates]
     if not gates:
         return measurements, []
-    return [_with_z(process) for process in measurements], gates
+    return [_rotated(process) for process in measurements], gates
 
 
-def _with_z(process: Any) -> Any:
+def _rotated(process: Any) -> Any:
     sentence = None if process.obs is None else process.obs.pauli_rep
     if sentence is None or all(letter == "Z" for word in sentence for letter in word.values()):
         return process
     if type(process) is mp.ProbabilityMP or getattr(process, "all_outcomes", False):
         raise Unfit("the outcomes of an observable with X or Y are listed")
-    terms = {qml.pauli.PauliWord(dict.fromkeys(word, "Z")): w for word, w in sentence.items()}
-    process = copy(process)
-    process.obs = qml.pauli.PauliSentence(terms).operation(process.obs.wires)
-    return process
+    return with_z(process, sentence)
 
 
 def require_room(shots: int, n_wires: int, readouts: Sequence[Readout]) -> None:
