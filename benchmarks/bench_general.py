@@ -149,6 +149,9 @@ CASES = [
     Case(layers, 4, "⟨X₀⟩", "jax.jit"),
     Case(ladder, 4, "⟨X₀⟩", "autograd", "Hessian"),
     Case(ladder, 4, "⟨X₀⟩", "torch", "Hessian"),
+    Case(rings, 4, "⟨X₀⟩", "torch", "Hessian"),
+    Case(ladder, 4, "each ⟨Z⟩", "torch", "Hessian", rows=3),
+    Case(ladder, 4, "probs", "jax", "forward-mode Jacobian"),
     Case(layers, 4, "each ⟨Z⟩", "torch", rows=32),
     Case(rings, 4, "each ⟨Z⟩", "torch"),
     Case(layers, 5, "⟨X₀⟩", "autograd", "value", rows=100),
@@ -246,7 +249,11 @@ def _in_jax(case, outputs, weights, x):
     jax = import_module("jax")
     jax.config.update("jax_enable_x64", True)
     mapped = jax.vmap(outputs, (None, 0)) if "vmap" in case.framework else outputs
-    work = mapped if case.work == "value" else jax.grad(lambda *both: _loss(mapped(*both)))
+    work = {
+        "value": mapped,
+        "gradient": jax.grad(lambda *both: _loss(mapped(*both))),
+        "forward-mode Jacobian": jax.jacfwd(mapped),
+    }[case.work]
     work = jax.jit(work) if "jit" in case.framework else work
     weights, x = jax.numpy.array(weights), jax.numpy.array(x)
     return lambda: np.asarray(work(weights, x))

@@ -48,6 +48,9 @@ def double_precision():
 JACOBIANS = {
     "autograd": lambda f, x: autograd.jacobian(f)(x),
     "torch": lambda f, x: torch.autograd.functional.jacobian(f, torch.tensor(x)),
+    "torch, vectorized": lambda f, x: torch.autograd.functional.jacobian(
+        f, torch.tensor(x), vectorize=True
+    ),
     "torch.func": lambda f, x: torch.func.jacrev(f)(torch.tensor(x)),
     "jax": lambda f, x: jax.jacrev(f)(jax.numpy.array(x)),
     "jax.jit": lambda f, x: jax.jit(jax.jacrev(f))(x),
@@ -55,6 +58,9 @@ JACOBIANS = {
 HESSIANS = {
     "autograd": lambda f: autograd.hessian(f)(X),
     "torch": lambda f: torch.autograd.functional.hessian(f, torch.tensor(X)),
+    "torch, vectorized": lambda f: torch.autograd.functional.hessian(
+        f, torch.tensor(X), vectorize=True
+    ),
     "jax": lambda f: jax.jacrev(jax.grad(f))(jax.numpy.array(X)),
 }
 MAPPED_GRADIENTS = {
@@ -118,3 +124,23 @@ def test_an_array_changed_after_the_value_does_not_change_the_gradient():
     pullback, _ = autograd.make_vjp(function)(x)
     x[:] = 0
     np.testing.assert_allclose(pullback(np.ones(2)), function.expected_jacobian(X).sum(0))
+
+
+def test_a_torch_hessian_does_not_pull_back_for_every_parameter():
+    function, pulled = SinesWithReference(1), []
+    value, pullback = function.value_and_pullback(X)
+    function.value_and_pullback = lambda _: (value, lambda c: (pulled.append(c), pullback(c))[1])
+    found = HESSIANS["torch"](lambda x: function(x).sum() ** 2)
+    expected = autograd.hessian(lambda x: function.reference(x).sum() ** 2)(X)
+    np.testing.assert_allclose(found, expected)
+    # One for the gradient, one for the first row, and one for the Jacobian that serves the rest.
+    assert len(pulled) == 3
+
+
+def test_torch_takes_a_third_derivative():
+    function, x = SinesWithReference(2), torch.tensor(X, requires_grad=True)
+    result = function(x).sum()
+    for _ in range(3):
+        result = torch.autograd.grad(result, x, create_graph=True)[0][0]
+    expected = -np.cos(function.weights @ X) @ function.weights[:, 0] ** 3
+    assert result.item() == pytest.approx(expected)

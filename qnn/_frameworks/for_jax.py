@@ -12,94 +12,85 @@ from qnn._frameworks.function import Function
 
 
 def call(function: Function, x: Any, *constants: Any) -> Any:
-    value = _on_host(
-        function,
-        lambda *arrays: (function.value(*arrays),),
-        lambda x, *_: (function.reference(x),),
-        [function.shape],
-    )
+    value = _on_host(function, function.value, lambda x, *_: function.reference(x), function.shape)
     rule = _by_jacobian if function.has_cheap_jacobian else _by_pullback
-    return rule(function, lambda *arrays: value(*arrays)[0], x.shape)(x, *constants)
+    differentiable = jax.custom_jvp(lambda *arrays: value(*arrays))
+    differentiable.defjvp(rule(function, value, x.shape))
+    return differentiable(x, *constants)
 
 
 def stack(values: Sequence[Any]) -> Any:
     return jax.numpy.stack(values).astype(jax.dtypes.canonicalize_dtype(float))
 
 
-def _by_jacobian(function: Function, value: Callable[..., Any], x_shape: tuple[int, ...]) -> Any:
-    """`value` with the whole Jacobian as its derivative, which serves both of jax's modes."""
+def _by_jacobian(function: Function, _: Callable[..., Any], x_shape: tuple[int, ...]) -> Any:
+    """The rule of differentiation by the whole Jacobian, which serves both of jax's modes."""
 
-    def with_jacobian(*arrays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    # Each array that a callback returns has its overhead, so the value is the Jacobian's column 0.
+    def table(*arrays: np.ndarray) -> np.ndarray:
         result, pullback = function.value_and_pullback(*arrays)
-        return result, function.jacobian(pullback)
+        return np.concatenate([result[..., None], function.jacobian(pullback)], axis=-1)
 
-    both = _on_host(
-        function,
-        with_jacobian,
-        lambda x, *_: (function.reference(x), jax.jacrev(function.reference)(x)),
-        [function.shape, (*function.shape, x_shape[-1])],
-    )
+    def reference(x: Any, *_: Any) -> Any:
+        columns = function.reference(x)[..., None], jax.jacrev(function.reference)(x)
+        return jax.numpy.concatenate(columns, axis=-1)
+
+    on_host = _on_host(function, table, reference, (*function.shape, 1 + x_shape[-1]))
 
     def push_forward(primals: Any, tangents: Any) -> tuple[Any, Any]:
-        result, jacobian = both(*primals)
-        return result, (jacobian * tangents[0]).sum(-1)
+        both = on_host(*primals)
+        return both[..., 0], (both[..., 1:] * tangents[0]).sum(-1)
 
-    differentiable = jax.custom_jvp(value)
-    differentiable.defjvp(push_forward)
-    return differentiable
+    return push_forward
 
 
 def _by_pullback(function: Function, value: Callable[..., Any], x_shape: tuple[int, ...]) -> Any:
-    """`value` with its pullback for reverse mode, and the reference for forward mode.
+    """The rule of differentiation by the pullback, and in forward mode by the reference.
 
     A compiled program cannot keep a pullback, so it is made anew.
     """
     gradient = _on_host(
         function,
-        lambda cotangent, *arrays: (function.value_and_pullback(*arrays)[1](cotangent),),
-        lambda cotangent, x, *_: jax.vjp(function.reference, x)[1](cotangent),
-        [x_shape],
+        lambda cotangent, *arrays: function.value_and_pullback(*arrays)[1](cotangent),
+        lambda cotangent, x, *_: jax.vjp(function.reference, x)[1](cotangent)[0],
+        x_shape,
     )
+
+    def forward(tangent: Any, x: Any, *_: Any) -> Any:
+        return jax.jvp(function.reference, (x,), (tangent,))[1].astype(x.dtype)
 
     def push_forward(primals: Any, tangents: Any) -> tuple[Any, Any]:
         change = _linear_map.bind(
-            tangents[0],
-            *primals,
-            forward=lambda tangent, x, *_: jax.jvp(function.reference, (x,), (tangent,))[1].astype(
-                x.dtype
-            ),
-            transpose=lambda *arrays: gradient(*arrays)[0],
-            shape=function.shape,
+            tangents[0], *primals, forward=forward, transpose=gradient, shape=function.shape
         )
         return value(*primals), change
 
-    differentiable = jax.custom_jvp(value)
-    differentiable.defjvp(push_forward)
-    return differentiable
+    return push_forward
 
 
 def _on_host(
     function: Function,
-    compute: Callable[..., Any],
+    compute: Callable[..., np.ndarray],
     reference: Callable[..., Any],
-    shapes: Sequence[tuple[int, ...]],
+    shape: tuple[int, ...],
 ) -> Any:
-    """`compute` on NumPy arrays, with the derivative of `reference`. Both return tuples."""
+    """`compute` on NumPy arrays, as a jax function that has the derivative of `reference`."""
 
     @jax.custom_jvp
     def run(*arrays: Any) -> Any:
         dtype = arrays[0].dtype
 
-        def on_numbers(*numbers: Any) -> tuple[np.ndarray, ...]:
-            results = compute(*(np.array(each, dtype=float) for each in numbers))
-            return tuple(result.astype(dtype) for result in results)
+        def on_numbers(*numbers: Any) -> np.ndarray:
+            return compute(*[np.array(each, dtype=float) for each in numbers]).astype(
+                dtype, copy=False
+            )
 
         if not any(isinstance(array, jax.core.Tracer) for array in arrays):
             # A callback would be compiled anew for every call, and would change an error's type.
-            return tuple(map(jax.numpy.asarray, on_numbers(*arrays)))
-        results = tuple(jax.ShapeDtypeStruct(shape, dtype) for shape in shapes)
+            return jax.numpy.asarray(on_numbers(*arrays))
+        result = jax.ShapeDtypeStruct(shape, dtype)
         method = "broadcast_all" if function.takes_batches else "sequential"
-        return jax.pure_callback(on_numbers, results, *arrays, vmap_method=method)
+        return jax.pure_callback(on_numbers, result, *arrays, vmap_method=method)
 
     run.defjvp(lambda primals, tangents: jax.jvp(reference, primals, tangents))
     return run

@@ -2,13 +2,14 @@
 
 import inspect
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
 from qnn._arrays import is_transformed
-from qnn._frameworks.function import Function, Pullback
+from qnn._frameworks.function import Function, Jacobian, Pullback
 
 
 @torch.compiler.disable
@@ -30,7 +31,12 @@ def _numbers(tensor: torch.Tensor) -> np.ndarray:
 
 
 def _tensor(values: np.ndarray, like: torch.Tensor) -> torch.Tensor:
-    return torch.as_tensor(np.asarray(values, order="C"), dtype=like.dtype, device=like.device)
+    return torch.from_numpy(np.asarray(values, order="C")).to(like)
+
+
+def _is_followed(*tensors: torch.Tensor) -> bool:
+    """Whether what a backward pass computes from these will be differentiated or mapped in turn."""
+    return torch.is_grad_enabled() or any(map(is_transformed, tensors))
 
 
 def _rows(tensor: torch.Tensor, axis: int | None, size: int) -> torch.Tensor:
@@ -42,7 +48,9 @@ class _Value(torch.autograd.Function):
     """Returns the function's value and its pullback."""
 
     @staticmethod
-    def forward(function: Function, gradient: bool, *tensors: torch.Tensor) -> tuple[Any, Pullback]:
+    def forward(*arguments: Any) -> tuple[torch.Tensor, Pullback]:
+        # torch matches the arguments to their names on every call, which is slow if they have any.
+        function, gradient, *tensors = arguments
         numbers = [_numbers(each) for each in tensors]
         if gradient:
             value, pullback = function.value_and_pullback(*numbers)
@@ -58,17 +66,18 @@ class _Value(torch.autograd.Function):
     def setup_context(context: Any, inputs: tuple[Any, ...], output: tuple[Any, Pullback]) -> None:
         context.function, _, x, *constants = inputs
         context.pullback, context.n_constants = output[1], len(constants)
+        context.n_pulled, context.jacobian = 0, None
         context.save_for_backward(x)
         context.save_for_forward(x)
 
     @staticmethod
     def backward(context: Any, *cotangents: Any) -> tuple[torch.Tensor | None, ...]:
         (x,) = context.saved_tensors
-        # In a plain backward() nothing follows the gradient, and recording it would take longer
-        # than a small network's own arithmetic.
-        followed = torch.is_grad_enabled() or any(map(is_transformed, (x, cotangents[0])))
-        pull_back = _Gradient.apply if followed else _Gradient.forward
-        gradient = pull_back(context.function, context.pullback, x, cotangents[0])
+        if _is_followed(x, cotangents[0]):
+            gradient = _Gradient.apply(context.function, context.pullback, x, cotangents[0])
+        else:
+            # Recording the gradient would take longer than a small network's own arithmetic.
+            gradient = _pull_back(context, x, cotangents[0])
         return None, None, gradient, *[None] * context.n_constants
 
     @staticmethod
@@ -101,6 +110,24 @@ class _Value(torch.autograd.Function):
 _Value.forward.__signature__ = inspect.signature(_Value.forward)  # type: ignore[attr-defined]
 
 
+def _pull_back(context: Any, x: torch.Tensor, cotangent: torch.Tensor) -> torch.Tensor:
+    """The gradient by one pullback, or from the whole Jacobian where that is the better way."""
+    function, pullback = context.function, context.pullback
+    context.n_pulled += 1
+    # A Hessian pulls back once for each parameter, and the Jacobian only once for each result.
+    if isinstance(pullback, Jacobian) or context.n_pulled <= max(cotangent.numel(), 1):
+        # With `vectorize=True`, torch maps over the cotangents and refuses to show their numbers.
+        try:
+            numbers = _numbers(cotangent)
+        except RuntimeError:
+            pass
+        else:
+            return _tensor(pullback(numbers), x)
+    if context.jacobian is None:
+        context.jacobian = _tensor(function.jacobian(pullback), x)
+    return (cotangent.unsqueeze(-1) * context.jacobian).sum_to_size(x.shape)
+
+
 class _Gradient(torch.autograd.Function):
     """The pullback of a cotangent. Its own derivatives come from the function's reference."""
 
@@ -110,27 +137,23 @@ class _Gradient(torch.autograd.Function):
 
     @staticmethod
     def setup_context(context: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
-        function = inputs[0]
-        context.reference = lambda x, cotangent: torch.func.vjp(function.reference, x)[1](
-            cotangent
-        )[0]
-        context.pullbacks = {}
+        context.reference, context.pullbacks = inputs[0].reference, {}
         context.save_for_backward(*inputs[2:])
         context.save_for_forward(*inputs[2:])
 
     @staticmethod
     def backward(context: Any, *cotangents: Any) -> tuple[torch.Tensor | None, ...]:
         # A Hessian pulls back once for each row, and one trace of the reference serves them all.
-        recording = torch.is_grad_enabled()
-        if recording not in context.pullbacks:
-            context.pullbacks[recording] = torch.func.vjp(
-                context.reference, *context.saved_tensors
-            )[1]
-        return None, None, *context.pullbacks[recording](cotangents[0])
+        followed = _is_followed(*context.saved_tensors, cotangents[0])
+        if followed not in context.pullbacks:
+            trace = _followed_pullback if followed else _final_pullback
+            context.pullbacks[followed] = trace(context.reference, *context.saved_tensors)
+        return None, None, *context.pullbacks[followed](cotangents[0])
 
     @staticmethod
     def jvp(context: Any, *tangents: Any) -> torch.Tensor:
-        return _push_forward(context.reference, context.saved_tensors, tangents[2:])
+        gradient = partial(_reference_gradient, context.reference)
+        return _push_forward(gradient, context.saved_tensors, tangents[2:])
 
     @staticmethod
     def vmap(
@@ -142,6 +165,25 @@ class _Gradient(torch.autograd.Function):
             return torch.stack(rows), 0
         # The value was mapped over x too, so the pullback already takes the whole batch.
         return _Gradient.apply(_Mapped(function), pullback, x.movedim(axes[2], 0), cotangents), 0
+
+
+def _reference_gradient(reference: Any, x: torch.Tensor, cotangent: torch.Tensor) -> torch.Tensor:
+    return torch.func.vjp(reference, x)[1](cotangent)[0]
+
+
+def _followed_pullback(reference: Any, x: torch.Tensor, cotangent: torch.Tensor) -> Any:
+    """The pullback of the reference's gradient, to x and to the cotangent."""
+    return torch.func.vjp(partial(_reference_gradient, reference), x, cotangent)[1]
+
+
+@torch.enable_grad()
+def _final_pullback(reference: Any, x: torch.Tensor, cotangent: torch.Tensor) -> Any:
+    """The same with no derivative of its own, which spares the overhead of `torch.func`."""
+    x, cotangent = x.detach().requires_grad_(), cotangent.detach().requires_grad_()
+    gradient = torch.autograd.grad(reference(x), x, cotangent, create_graph=True)
+    return partial(
+        torch.autograd.grad, gradient, (x, cotangent), retain_graph=True, materialize_grads=True
+    )
 
 
 class _Mapped:

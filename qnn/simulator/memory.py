@@ -32,7 +32,7 @@ _SPARSE_STATES = 7
 # A matrix or a density matrix with the work space to compute or to diagonalise it.
 _MATRIX_COPIES = 3
 # An entry of the dictionary of `qml.counts`.
-_COUNT_BYTES = 200
+COUNT_BYTES = 200
 # Asking the system takes longer than a job below this size.
 _ALWAYS_FITS = 2**26
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
@@ -159,6 +159,6 @@ def result_bytes(process: Any, n_wires: int, shots: Any) -> int:
         return 2 * AMPLITUDE_BYTES << n_wires
     table = 2 * TABLE_BYTES << width if kind == "ProbabilityMP" else 0
     if getattr(process, "all_outcomes", False):
-        table = _COUNT_BYTES << width
+        table = COUNT_BYTES << width
     # Each shot is a row of 64-bit integers, and is copied to pick out the measured wires.
     return table + 2 * TABLE_BYTES * width * (shots.total_shots or 0)

@@ -101,11 +101,11 @@ class AdjointFunction(_frameworks.Function):
 
     def reference(self, angles: Any) -> Any:
         with qml.QueuingManager.stop_recording():
-            tapes = [QuantumScript(each, self._measurements) for each in self.circuit.rows(angles)]
-        results = [self._run_reference(tape) for tape in tapes]
-        parts = [part for row in results for part in (row if isinstance(row, tuple) else [row])]
-        flat = qml.math.concatenate([qml.math.reshape(part, (-1,)) for part in parts])
-        return qml.math.reshape(flat, self.shape)
+            tape = QuantumScript(self.circuit.broadcast(angles), self._measurements)
+        results = self._run_reference(tape)
+        parts = results if len(self._measurements) > 1 else [results]
+        columns = [qml.math.reshape(part, (*self.shape[:-1], -1)) for part in parts]
+        return qml.math.concatenate(columns, axis=-1)
 
     def pull_back_row(self, state: LightningState, cotangent: np.ndarray) -> np.ndarray:
         """The gradient of cotangent·results, which is that of one observable's expectation."""

@@ -50,6 +50,6 @@ class Amplitudes(_frameworks.Function):
     @qml.QueuingManager.stop_recording()
     def reference(self, angles: Any) -> Any:
         whole = qml.measurements.StateMP(wires=qml.wires.Wires(range(self._circuit.n_wires)))
-        tapes = [QuantumScript(each, [whole]) for each in self._circuit.rows(angles)]
-        states = qml.math.stack([self._run_reference(tape) for tape in tapes])
+        tape = QuantumScript(self._circuit.broadcast(angles), [whole])
+        states = self._run_reference(tape).reshape(self._circuit.n_rows, -1)
         return qml.math.stack([states.real, states.imag], axis=1).astype(angles.dtype)

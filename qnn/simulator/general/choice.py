@@ -44,7 +44,10 @@ def tracing_of(tape: QuantumScript) -> Tracing | None:
 
 
 def needs_forward_mode(tape: QuantumScript, traced: Tracing | None) -> bool:
-    """Whether jax pushes tangents to so many results that only the reference would be used."""
+    """Whether jax pushes tangents to so many results that `default.qubit` must do it.
+
+    The bridge would get there too, through the reference, but in twice the time.
+    """
     if traced is None or not traced.forward:
         return False
     n_wires = len(tape.wires)

@@ -99,6 +99,17 @@ class NativeCircuit:
                 )
             yield operations
 
+    def broadcast(self, angles: Any) -> list[Any]:
+        """The native operations for the whole batch at once, with these angles of any framework."""
+        n_singles = sum(not _axes(value) for value in self.traced)
+        # torch differentiates one pass over an array far sooner than an index for each entry.
+        parts = [*angles[:n_singles], *angles[n_singles:].reshape(-1, self.n_rows)]
+        given = {id(value): part for value, part in zip(self.traced, parts, strict=True)}
+        operations = list(self._operations)
+        for position, gate, values in (*self._per_call, *self._per_row):
+            operations[position] = gate.built([given.get(id(value), value) for value in values])
+        return operations
+
     def _value(self, value: Any, gate: NativeGate, angles: Any, row: int) -> Any:
         if (start := self._starts.get(id(value))) is not None:
             return angles[start + row * _axes(value)]

@@ -12,11 +12,12 @@ from pennylane.tape import QuantumScript
 from qnn._arrays import is_traced, to_numpy
 from qnn._internals import Tracing
 from qnn.simulator import memory
+from qnn.simulator.bases import Basis
 from qnn.simulator.general.adjoint import AdjointFunction
 from qnn.simulator.general.amplitudes import Amplitudes
 from qnn.simulator.general.lowering import Unsupported, lowered, observable, require_real
 from qnn.simulator.general.native import LightningState, NativeCircuit
-from qnn.simulator.general.sampling import Basis, ShotReader
+from qnn.simulator.general.sampling import ShotReader
 from qnn.simulator.measurements import (
     Replacement,
     as_result,
@@ -134,7 +135,9 @@ class LightningTape:
 
         def probabilities(basis: Basis) -> np.ndarray:
             more_follow = basis is not self._shot_reader.bases[-1]
-            return state.probabilities(basis.wires, self._turns[basis], restore=more_follow)
+            return state.probabilities(
+                sorted(basis.letters), self._turns[basis], restore=more_follow
+            )
 
         return self._shot_reader.results(probabilities, self._shots, rng)
 

@@ -4,47 +4,19 @@ Its own sampler draws anew for every term of a sum, and refuses the variance of 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pennylane as qml
-from pennylane.measurements import ExpectationMP, Shots, VarianceMP
+from pennylane.measurements import CountsMP, ExpectationMP, Shots, VarianceMP
 
 from qnn import _bits
+from qnn.simulator.bases import Basis
 from qnn.simulator.general.lowering import Unsupported
+from qnn.simulator.tallies import count_bits
 
-_PAULIS = {"X": qml.X, "Y": qml.Y, "Z": qml.Z}
 # As for `default.qubit`: the slack is for a state that was given in single precision.
 _NORM_TOLERANCE = 1e-6
-
-
-@dataclass(eq=False)
-class Basis:
-    """One basis in which shots are drawn.
-
-    Attributes:
-        letters: The Pauli operator that each measured wire is read in.
-        own_gates: The gates that turn to it, if it is not a Pauli basis. It is then not shared.
-    """
-
-    letters: dict[int, str] = field(default_factory=dict)
-    own_gates: Sequence[Any] | None = None
-
-    @property
-    def wires(self) -> list[int]:
-        return sorted(self.letters)
-
-    @property
-    def gates(self) -> Sequence[Any]:
-        if self.own_gates is not None:
-            return self.own_gates
-        paulis = (_PAULIS[letter](wire) for wire, letter in self.letters.items())
-        return [gate for pauli in paulis for gate in pauli.diagonalizing_gates()]
-
-    def admits(self, letters: Any) -> bool:
-        agree = all(self.letters.get(wire, letter) == letter for wire, letter in letters.items())
-        return agree and self.own_gates is None
 
 
 # The outcomes drawn in each basis. An outcome is the number that the basis's wires spell.
@@ -66,19 +38,13 @@ class ShotReader:
         entries = ({basis: drawn[basis][slice(*span)] for basis in drawn} for span in shots.bins())
         return [[read(outcomes) for read in self._readers] for outcomes in entries]
 
-    def _shared(self, letters: Any) -> Basis:
-        basis = next((each for each in self.bases if each.admits(letters)), None)
-        if basis is None:
-            self.bases.append(basis := Basis())
-        basis.letters.update(letters)
-        return basis
-
     def _reader(self, process: Any) -> Callable[[Outcomes], Any]:
         observable = process.obs
         sentence = observable.pauli_rep if observable is not None else None
         if sentence and type(process) is ExpectationMP:
             terms = [
-                (weight, word, self._shared(word or {0: "Z"})) for word, weight in sentence.items()
+                (weight, word, Basis.for_word(word or {0: "Z"}, self.bases))
+                for word, weight in sentence.items()
             ]
             return lambda outcomes: sum(
                 np.real(weight) * _signs(word, basis, outcomes).mean()
@@ -87,37 +53,27 @@ class ShotReader:
         letters = {wire: letter for word in sentence or () for wire, letter in word.items()}
         one_basis = letters and all(Basis(letters).admits(word) for word in sentence or ())
         if sentence and one_basis and type(process) is VarianceMP:
-            basis = self._shared(letters)
+            basis = Basis.for_word(letters, self.bases)
             return lambda outcomes: np.var(
                 sum(np.real(w) * _signs(word, basis, outcomes) for word, w in sentence.items())
             )
-        basis = self._basis_of(process, letters)
-        return lambda outcomes: process.process_samples(
-            _bits.from_indices(outcomes[basis], len(basis.letters)), qml.wires.Wires(basis.wires)
-        )
-
-    def _basis_of(self, process: Any, letters: dict[int, str]) -> Basis:
-        """The basis in whose order PennyLane lists the measurement's eigenvalues."""
-        if process.obs is not None and not process.obs.has_diagonalizing_gates:
+        if observable is not None and not observable.has_diagonalizing_gates:
             raise Unsupported
-        gates = process.diagonalizing_gates()
-        letters = {wire: letters.get(wire, "Z") for wire in process.wires}
-        computational = dict.fromkeys(process.wires, "Z")
-        if not gates:
-            return self._shared(computational)
-        if _on_each_wire(gates) == _on_each_wire(Basis(letters).gates):
-            return self._shared(letters)
-        self.bases.append(Basis(computational, gates))
-        return self.bases[-1]
+        basis = Basis.for_measurement(process, self.bases)
+        return lambda outcomes: _from_bits(process, basis, outcomes[basis])
 
 
-def _on_each_wire(gates: Sequence[Any]) -> list[tuple[Any, str]]:
-    return sorted(((gate.wires.labels, gate.name) for gate in gates), key=lambda pair: pair[0])
+def _from_bits(process: Any, basis: Basis, drawn: np.ndarray) -> Any:
+    wires = qml.wires.Wires(sorted(basis.letters))
+    bits = _bits.from_indices(drawn, len(wires))
+    if type(process) is CountsMP and process.obs is None and process.mv is None:
+        return count_bits(bits[:, wires.indices(process.wires)], None, process.all_outcomes)
+    return process.process_samples(bits, wires)
 
 
 def _signs(word: Any, basis: Basis, outcomes: Outcomes) -> np.ndarray:
     """The eigenvalue of a Pauli word in each shot."""
-    mask = _bits.to_indices([wire in word for wire in basis.wires])
+    mask = _bits.to_indices([wire in word for wire in sorted(basis.letters)])
     return 1.0 - 2.0 * (np.bitwise_count(outcomes[basis] & mask) % 2)
 
 

@@ -172,7 +172,7 @@ def test_the_gradient_through_deferred_measurements():
 
 def outline(result):
     if isinstance(result, dict):
-        return sum(result.values()), {type(key) for key in result}
+        return sum(result.values()), {str if isinstance(key, str) else type(key) for key in result}
     if isinstance(result, tuple | list):
         return type(result), [outline(part) for part in result]
     return np.shape(result), np.asarray(result).dtype
