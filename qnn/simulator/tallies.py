@@ -9,10 +9,7 @@ from typing import Any
 import numpy as np
 
 from qnn import _bits
-from qnn.simulator.memory import TABLE_BYTES, require_bytes
-
-# A key of Python's, its count, and its place in the dictionary.
-_OUTCOME_BYTES = 200
+from qnn.simulator.memory import COUNT_BYTES, TABLE_BYTES, require_bytes
 
 
 def count_bits(bits: np.ndarray, times: Any = None, all_outcomes: bool = False) -> dict[str, Any]:
@@ -45,7 +42,7 @@ def frequencies(bits: np.ndarray) -> np.ndarray:
 def require_counts_fit(width: int) -> None:
     """Raise `TooLargeError` unless there is memory for a count of every outcome."""
     work = f"Counting every outcome of {width} wires"
-    require_bytes(_OUTCOME_BYTES << width, work, "Count fewer wires, or leave out all_outcomes.")
+    require_bytes(COUNT_BYTES << width, work, "Count fewer wires, or leave out all_outcomes.")
 
 
 def require_frequencies_fit(rows: int, width: int) -> None:

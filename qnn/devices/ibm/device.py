@@ -15,7 +15,7 @@ from pennylane_qiskit.remote import RemoteDevice
 from qiskit import QuantumCircuit, transpile
 
 from qnn import _checks
-from qnn.devices.ibm import caps, jobs, preprocess, simulation
+from qnn.devices.ibm import caps, jobs, preprocess, results, simulation
 from qnn.devices.ibm.backends import TWIRLS_CONDITIONS, Connection, GatesOnly, Machine
 from qnn.devices.ibm.circuits import MID_MEASURE, FlatTape, Shape, Transpiled, to_qiskit
 from qnn.devices.ibm.gates import DEFER, NamedGate
@@ -215,6 +215,8 @@ class IBMDevice(RemoteDevice):
         machine, options = Machine.of(self.backend), self._options
         simplify = self._transpiling["optimization_level"] != 0
         tapes = [FlatTape(tape, simplify=simplify) for tape in circuits]
+        for tape in tapes:
+            results.require_room(tape)
         packing = Packing(tapes, self._transpiled, self._chip, options.billed_shots, self._mitigate)
         delay = options.repetition_delay
         batch = jobs.split(

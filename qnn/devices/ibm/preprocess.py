@@ -1,19 +1,28 @@
 """The transforms that bring any tape to gates and measurements that the IBM device takes."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
 import pennylane as qml
 from pennylane.devices import preprocess
-from pennylane.measurements import ExpectationMP
-from pennylane.ops import Conditional, Prod, SProd, Sum
+from pennylane.measurements import ExpectationMP, ProbabilityMP
+from pennylane.ops import Conditional
 
 from qnn.devices import DEFAULT_SHOTS
 from qnn.devices.ibm import gates
 from qnn.devices.ibm.results import MEASUREMENTS
 from qnn.errors import TooLargeError
+from qnn.simulator.bases import Basis, shared_letters, with_z
 from qnn.simulator.evolutions import expand_evolutions
+from qnn.simulator.measurements import (
+    Replacement,
+    as_result,
+    is_mean_of_terms,
+    replaced,
+    term_by_term,
+)
 from qnn.simulator.shifts import measure_second_moments
 
 
@@ -32,12 +41,9 @@ def pipeline(name: str, wires: Any, n_qubits: int, mcm_method: str | None) -> qm
     )
     if mcm_method == "deferred":
         steps.add_transform(qml.defer_measurements, allow_postselect=False)
-    steps.add_transform(_separate_whole_sums)
-    steps.add_transform(_split_bases)
-    steps.add_transform(
-        preprocess.validate_observables, attrgetter("has_diagonalizing_gates"), name=name
-    )
-    steps.add_transform(_rotate_onto_z)
+    steps.add_transform(_split_other_sums)
+    steps.add_transform(preprocess.validate_observables, _has_a_basis, name=name)
+    steps.add_transform(_one_circuit_a_basis)
     steps.add_transform(_expand_batched_matrices)
     steps.add_transform(
         preprocess.decompose,
@@ -62,48 +68,84 @@ def _name_wires_and_shots(tape: qml.tape.QuantumScript, wires: Any, name: str) -
 
 
 @qml.transform
-def _separate_whole_sums(tape: qml.tape.QuantumScript) -> Any:
-    """Give each measurement that needs a sum's own eigenbasis a circuit of its own."""
-    wholes = [i for i, mp in enumerate(tape.measurements) if _needs_whole_sum(mp)]
-    if not wholes or len(tape.measurements) == 1:
-        return (tape,), preprocess.null_postprocessing
-    rest = [i for i in range(len(tape.measurements)) if i not in wholes]
-    groups = [[i] for i in wholes] + ([rest] if rest else [])
+def _split_other_sums(tape: qml.tape.QuantumScript) -> Any:
+    """Take a mean term by term, unless it is of Pauli words, which go basis by basis."""
 
-    def in_order(results: Sequence[Any]) -> tuple[Any, ...]:
+    def rule(mp: Any) -> Replacement | None:
+        return term_by_term(mp) if is_mean_of_terms(mp) and mp.obs.pauli_rep is None else None
+
+    split, finish = replaced(tape, rule)
+    return (split,), finish
+
+
+def _has_a_basis(observable: Any) -> bool:
+    return observable.pauli_rep is not None or observable.has_diagonalizing_gates
+
+
+@qml.transform
+def _one_circuit_a_basis(tape: qml.tape.QuantumScript) -> Any:
+    """Give each basis a circuit that ends in its rotations, where Pauli words become Z words.
+
+    `split_non_commuting` and `tape.diagonalizing_gates` do not serve. They go wrong on terms
+    grouped as "commuting" and on products that repeat a wire, and they give a sum of Z words
+    a dense unitary.
+    """
+    if all(mp.obs is None for mp in tape.measurements):
+        return (tape,), preprocess.null_postprocessing
+    bases: list[Basis] = []
+    means = (mp for mp in tape.measurements if isinstance(mp, ExpectationMP))
+    # The longest words first, which needs fewer bases.
+    for word in sorted((word for mp in means for word in _words(mp)), key=len, reverse=True):
+        Basis.for_word(word, bases)
+    parts: dict[Basis, list[Any]] = defaultdict(list)
+
+    def rule(mp: Any) -> Replacement:
+        own = _parts_by_basis(mp, bases)
+        for basis, part in own.items():
+            parts[basis].append(part)
+        return list(own.values()), lambda first, *rest: sum(rest, first)
+
+    whole, finish = replaced(tape, rule)
+
+    def merged(results: Sequence[Any]) -> Any:
         found: dict[int, Any] = {}
-        for group, result in zip(groups, results, strict=True):
-            found.update(zip(group, result if len(group) > 1 else [result], strict=True))
-        return tuple(found[i] for i in sorted(found))
+        for own, result in zip(parts.values(), results, strict=True):
+            found.update(zip(map(id, own), result if len(own) > 1 else [result], strict=True))
+        return as_result([found[id(part)] for part in whole.measurements])
 
-    def join(results: Sequence[Any]) -> tuple[Any, ...]:
+    def postprocess(results: Sequence[Any]) -> Any:
         if tape.shots.has_partitioned_shots:
-            return tuple(map(in_order, zip(*results, strict=True)))
-        return in_order(results)
+            return finish([tuple(map(merged, zip(*results, strict=True)))])
+        return finish([merged(results)])
 
-    return [tape.copy(measurements=[tape.measurements[i] for i in g]) for g in groups], join
-
-
-def _needs_whole_sum(mp: Any) -> bool:
-    # Only a mean can be taken term by term.
-    if isinstance(mp, ExpectationMP) or not isinstance(mp.obs, Sum | Prod | SProd):
-        return False
-    return isinstance(mp.obs, Sum) or isinstance(mp.obs.simplify(), Sum)
+    with qml.QueuingManager.stop_recording():
+        rotated = {basis: tape.operations + basis.gates for basis in parts}
+    return [tape.copy(operations=rotated[b], measurements=parts[b]) for b in parts], postprocess
 
 
-@qml.transform
-def _split_bases(tape: qml.tape.QuantumScript) -> Any:
-    alone = len(tape.measurements) == 1 and not isinstance(tape.measurements[0], ExpectationMP)
-    if alone or all(mp.obs is None for mp in tape.measurements):
-        return (tape,), preprocess.null_postprocessing
-    return qml.transforms.split_non_commuting(tape)
+def _words(mp: Any) -> Any:
+    """The weight of each Pauli word in the observable; empty if it is no sum of such."""
+    return {} if mp.obs is None else mp.obs.pauli_rep or {}
 
 
-@qml.transform
-def _rotate_onto_z(tape: qml.tape.QuantumScript) -> Any:
-    if any(mp.obs is not None for mp in tape.measurements):
-        tape = tape.copy(operations=tape.operations + tape.diagonalizing_gates)
-    return (tape,), preprocess.null_postprocessing
+def _parts_by_basis(mp: Any, bases: list[Basis]) -> dict[Basis, Any]:
+    """The measurements whose results add up to that of `mp`, and the basis of each."""
+    words = _words(mp)
+    if mp.mv is not None:
+        return {Basis.for_word({}, bases): mp}
+    if words and isinstance(mp, ExpectationMP):
+        sums: dict[Basis, dict[Any, Any]] = defaultdict(dict)
+        for word, weight in words.items():
+            sums[Basis.for_word(word, bases)][word] = weight
+        return {basis: with_z(mp, own) for basis, own in sums.items()}
+    # Probabilities come in the order of PennyLane's own eigenvalues.
+    if (
+        words
+        and not isinstance(mp, ProbabilityMP)
+        and (letters := shared_letters(words)) is not None
+    ):
+        return {Basis.for_word(letters, bases): with_z(mp, words)}
+    return {Basis.for_measurement(mp, bases): mp}
 
 
 @qml.transform
