@@ -10,7 +10,7 @@ from sklearn.base import RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
 
-from qnn import _checks
+from qnn import _arrays, _checks
 from qnn._training import Callback, Step, progress_bar
 from qnn.errors import TooLargeError
 from qnn.qaoa.estimator import QAOAEstimator
@@ -20,8 +20,10 @@ from qnn.regression.grid_search import NOISY_GRID_BUDGET, GridSearch, grid_budge
 from qnn.regression.least_norm import LeastNorm
 from qnn.regression.least_squares import Grid, LeastSquares
 from qnn.regression.refinement import STEP_LEVELS, STEP_PRECISION
+from qnn.regression.subset_gram import SubsetGram
 from qnn.regression.subsets import NOISY_SUBSET_BUDGET, SubsetSearch
 
+# The weights of one fit. A subset may be chosen from any number of columns.
 MAX_FEATURES = 5000
 # The XY mixer has a gate for each pair of levels.
 MAX_LEVELS = 256
@@ -143,19 +145,21 @@ class QAOARegressor(RegressorMixin, QAOAEstimator):
         X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
         weights = _checks.sample_weights(sample_weight, len(y))
         plan = self._plan(X.shape[1])
-        table = self._table(X, y, weights, precise=plan.n_columns is None)
+        table: LeastSquares | SubsetGram
+        if plan.n_columns is None:
+            table = self._table(X, y, weights)
+            rounds = self._weight_rounds(table, plan)
+        else:
+            table = SubsetGram(X, y.astype(float), weights, *self._loss_settings())
+            rounds = self._subset_rounds(
+                table, plan, plan.n_columns, lambda kept: self._table(X[:, kept], y, weights)
+            )
 
         self.converged_ = False
         self.most_frequent_: np.ndarray | None = None
         self.angles_: np.ndarray | None = None
         self.support_ = np.ones(X.shape[1], dtype=bool)
         self.coef_, history, stopped = np.zeros(X.shape[1]), [], False
-        if plan.n_columns is None:
-            rounds = self._weight_rounds(table, plan)
-        else:
-            rounds = self._subset_rounds(
-                table, plan, plan.n_columns, lambda kept: self._table(X[:, kept], y, weights)
-            )
         try:
             with progress_bar(self.progress, "QAOARegressor", unit="round") as bar:
                 for loss in rounds:
@@ -200,7 +204,7 @@ class QAOARegressor(RegressorMixin, QAOAEstimator):
 
     def _subset_rounds(
         self,
-        table: LeastSquares,
+        table: SubsetGram,
         plan: _Plan,
         count: int,
         table_of: Callable[[np.ndarray], LeastSquares],
@@ -233,18 +237,19 @@ class QAOARegressor(RegressorMixin, QAOAEstimator):
                 yield table.mean_loss(fit.loss)
             self.coef_[self.support_], self.converged_ = fit.weights * table.units, True
 
-    def _table(
-        self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, precise: bool = True
-    ) -> LeastSquares:
+    def _table(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> LeastSquares:
         if X.shape[1] > MAX_FEATURES:
             raise TooLargeError(
-                f"X has {X.shape[1]:,} features, and the limit is {MAX_FEATURES:,}. Select fewer."
+                f"X has {X.shape[1]:,} features, and the limit is {MAX_FEATURES:,}. Set "
+                "n_nonzero_coefs to fit the best few."
             )
+        return LeastSquares(X, y.astype(float), weights, *self._loss_settings(), self.n_jobs)
+
+    def _loss_settings(self) -> tuple[float, bool]:
+        """`alpha` and `fit_intercept`, checked."""
+        truths = (True, False, np.True_, np.False_)
         alpha = _checks.number("alpha", self.alpha)
-        centre = _checks.choice(
-            "fit_intercept", self.fit_intercept, (True, False, np.True_, np.False_)
-        )
-        return LeastSquares(X, y.astype(float), weights, alpha, centre, self.n_jobs, precise)
+        return alpha, _checks.choice("fit_intercept", self.fit_intercept, truths)
 
     def _plan(self, n_features: int) -> _Plan:
         grid = self._grid(n_features)
@@ -286,6 +291,8 @@ class QAOARegressor(RegressorMixin, QAOAEstimator):
                 f"n_nonzero_coefs must be at most the number of columns; got {count:,} and "
                 f"n_features={n_features:,}."
             )
+        if count > MAX_FEATURES:
+            raise TooLargeError(f"n_nonzero_coefs is {count:,}, and the limit is {MAX_FEATURES:,}.")
         if grid is not None:
             raise ValueError(
                 "n_nonzero_coefs does not go with levels or precision. Select the columns first, "
@@ -303,7 +310,7 @@ class QAOARegressor(RegressorMixin, QAOAEstimator):
             raise ValueError(f"encoding={self.encoding!r} takes {name}; got {other}.")
         if getattr(self, name) is None:
             return None
-        values = np.asarray(getattr(self, name), dtype=float)
+        values = np.asarray(_arrays.floating(getattr(self, name)), dtype=float)
         if not values.ndim or not values.size or values.shape[:-1] not in ((), (n_features,)):
             raise ValueError(
                 f"{name} must have shape (k,) or ({n_features}, k); got {values.shape}."

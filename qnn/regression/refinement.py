@@ -15,7 +15,8 @@ import numpy as np
 from qnn.qaoa.angles import ramp
 from qnn.qaoa.sampler import Sampler
 from qnn.regression import compensated
-from qnn.regression.least_squares import EPSILON, Grid, LeastSquares, costs
+from qnn.regression.least_squares import Grid, LeastSquares, costs
+from qnn.regression.scaled_table import EPSILON
 
 STEP_LEVELS = np.array([-1.0, 0.0, 1.0])
 STEP_PRECISION = np.array([-1.0, 1.0])

@@ -11,17 +11,13 @@ GUESS_RIDGE = 1e-10
 
 
 @compiled
-def remainder(gram: np.ndarray, fitted: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """The Gram matrix of the residuals of `others` and of the target, after fitting `fitted`.
+def eliminate(matrix: np.ndarray, count: int) -> np.ndarray:
+    """The Gram matrix of the residuals of the other columns, after fitting the first `count`.
 
-    This is Gaussian elimination. It passes over a column of which rounding has left nothing.
+    This is Gaussian elimination, in place, on the upper triangle. It passes over a column of which
+    rounding has left nothing.
     """
-    order = np.concatenate((fitted, others, np.array([len(gram) - 1])))
-    size, count = len(order), len(fitted)
-    matrix = np.empty((size, size))
-    for i in range(size):
-        for j in range(i, size):
-            matrix[i, j] = gram[order[i], order[j]]
+    size = len(matrix)
     for pivot in range(count):
         if matrix[pivot, pivot] > RIDGE / 2:
             for i in range(pivot + 1, size):
@@ -38,8 +34,12 @@ def remainder(gram: np.ndarray, fitted: np.ndarray, others: np.ndarray) -> np.nd
 @compiled
 def _loss(gram: np.ndarray, bits: np.ndarray) -> float:
     """The least-squares loss of the columns whose bits are set."""
-    columns = np.flatnonzero(bits)
-    return max(remainder(gram, columns, columns[:0])[0, 0], 0.0)
+    kept = np.append(np.flatnonzero(bits), len(gram) - 1)
+    matrix = np.empty((len(kept), len(kept)))
+    for i in range(len(kept)):
+        for j in range(i, len(kept)):
+            matrix[i, j] = gram[kept[i], kept[j]]
+    return max(eliminate(matrix, len(kept) - 1)[0, 0], 0.0)
 
 
 @compiled
@@ -71,25 +71,30 @@ def quadratic_model(gram: np.ndarray, n_chosen: int) -> np.ndarray:
     return matrix
 
 
-def swap_losses(gram: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """A guess at what swapping each chosen column for each other one would add to the loss."""
-    rows = gram[columns]
+def swap_losses(
+    rows: np.ndarray, columns: np.ndarray, diagonal: np.ndarray, target: np.ndarray
+) -> np.ndarray:
+    """A guess at what swapping each chosen column for each other one would add to the loss.
+
+    It needs only the Gram matrix's `rows` for the chosen `columns`, its diagonal and its last row.
+    """
     inverse = np.linalg.inv(rows[:, columns] + GUESS_RIDGE * np.eye(len(columns)))
-    return _swap_table(gram, columns, rows, inverse @ rows, inverse.diagonal().copy())
+    return _swap_table(rows, columns, diagonal, target, inverse @ rows, inverse.diagonal().copy())
 
 
 @compiled
 def _swap_table(
-    gram: np.ndarray,
-    columns: np.ndarray,
     rows: np.ndarray,
+    columns: np.ndarray,
+    diagonal: np.ndarray,
+    target: np.ndarray,
     fits: np.ndarray,
     precisions: np.ndarray,
 ) -> np.ndarray:
     """`swap_losses`, from each column's and the target's weights on the chosen ones, `fits`."""
-    count = len(gram) - 1
+    count = len(diagonal) - 1
     # What the chosen columns leave of each column: its squared norm, and its product with y.
-    norms, products = np.diag(gram)[:count].copy(), gram[count, :count].copy()
+    norms, products = diagonal[:count].copy(), target[:count].copy()
     for i in range(len(columns)):
         for j in range(count):
             norms[j] -= rows[i, j] * fits[i, j]

@@ -14,14 +14,8 @@ from qnn._compiled import compiled
 from qnn.qaoa.angles import default_ramp
 from qnn.qaoa.problem import Problem
 from qnn.qaoa.sampler import Budget, Sampler
-from qnn.regression.least_squares import LeastSquares
-from qnn.regression.subset_losses import (
-    RIDGE,
-    losses_of,
-    quadratic_model,
-    remainder,
-    swap_losses,
-)
+from qnn.regression.subset_gram import SubsetGram
+from qnn.regression.subset_losses import eliminate, losses_of, quadratic_model, swap_losses
 
 # A Dicke state takes many gates, and noise leaves only some of the shots at their weight.
 NOISY_SUBSET_BUDGET = Budget(qubits=8, depth=1, shots=32)
@@ -55,14 +49,9 @@ class SubsetSearch:
         settled: Whether the search is over.
     """
 
-    def __init__(
-        self, table: LeastSquares, sampler: Sampler, count: int, shots: int | None
-    ) -> None:
+    def __init__(self, table: SubsetGram, sampler: Sampler, count: int, shots: int | None) -> None:
         self._sampler, self._count, self._varying = sampler, count, table.varying
-        self._n_features = len(table.units)
-        kept = np.append(table.varying, self._n_features)
-        self._gram = table.gram[0][np.ix_(kept, kept)]
-        self._gram[np.diag_indices(len(table.varying))] += RIDGE
+        self._gram, self._n_features = table, len(table.units)
         count = min(count, len(table.varying))
         self._window = _window_shape(count, len(table.varying) - count, sampler.max_qubits)
         patience = min(PATIENCE + PATIENCE_A_COLUMN * count, MAX_PATIENCE)
@@ -93,23 +82,23 @@ class SubsetSearch:
         self.settled = self._idle_rounds >= self._patience or not _gains(0.0, self.loss)
 
     def _keep(self, walk: "_Walk") -> None:
-        columns, gram = walk.columns, self._gram
+        columns, square = walk.columns, self._gram.among(walk.columns)
         self.loss, self._idle_rounds = walk.loss, 0
         self.support = np.zeros(self._n_features, dtype=bool)
         self.support[self._varying[columns]] = True
         # Constant columns make up the number, if too few vary.
         self.support[np.flatnonzero(~self.support)[: self._count - len(columns)]] = True
         self.weights = np.zeros(self._n_features)
-        solved = np.linalg.lstsq(gram[np.ix_(columns, columns)], gram[columns, -1], ROUNDING)
+        solved = np.linalg.lstsq(square[:-1, :-1], square[:-1, -1], ROUNDING)
         self.weights[self._varying[columns]] = solved[0]
 
 
 class _Walk:
-    """A subset that moves from shot to shot. `gram` is [X y]ᵀ[X y]."""
+    """A subset that moves from shot to shot."""
 
-    def __init__(self, gram: np.ndarray, columns: np.ndarray) -> None:
+    def __init__(self, gram: SubsetGram, columns: np.ndarray) -> None:
         self._gram, self._idle_rounds = gram, 0
-        self._go_to(columns, float(remainder(gram, columns, columns[:0])[0, 0]))
+        self._go_to(columns, float(_remainder(gram, columns, columns[:0])[0, 0]))
 
     def pose(self, n_chosen: int, n_others: int, rng: np.random.Generator) -> Problem:
         """The problem of choosing `n_chosen` columns of a new window."""
@@ -117,7 +106,7 @@ class _Walk:
         places, others = _draw_window(self._swaps, n_chosen, n_others, rng, spread)
         self._fixed = np.delete(self.columns, places)
         self._offered = np.concatenate([self.columns[places], others])
-        self._rest = remainder(self._gram, self._fixed, self._offered)
+        self._rest = _remainder(self._gram, self._fixed, self._offered)
         return Problem.from_arrays(quadratic_model(self._rest, n_chosen), choose=n_chosen)
 
     def move(self, shots: np.ndarray) -> None:
@@ -137,7 +126,13 @@ class _Walk:
 
     def _go_to(self, columns: np.ndarray, loss: float) -> None:
         self.columns, self.loss, self._idle_rounds = columns, loss, 0
-        self._swaps = swap_losses(self._gram, columns)
+        gram = self._gram
+        self._swaps = swap_losses(gram.rows(columns), columns, gram.diagonal, gram.target)
+
+
+def _remainder(gram: SubsetGram, fitted: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The Gram matrix of the residuals of `others` and of the target, after fitting `fitted`."""
+    return eliminate(gram.among(np.concatenate([fitted, others])), len(fitted))
 
 
 def _gains(new: float, old: float) -> bool:

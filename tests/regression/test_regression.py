@@ -374,5 +374,7 @@ def test_bad_options_are_named(options, message):
 
 
 def test_too_many_features_are_refused():
+    with pytest.raises(ValueError, match="real numbers"):
+        regressor(levels=np.array([1j, 2])).fit([[0], [1]], [0, 1])
     with pytest.raises(qnn.TooLargeError, match="5,000"):
         regressor().fit(np.ones((2, 5001)), [0, 1])

@@ -1,16 +1,22 @@
-"""Best subsets: against exhaustive search, and only by shots."""
+"""Best subsets: against exhaustive search, and only by shots.
 
+Given all its rounds, the search ends at a small table's optimum on uniform shots too. So most of
+these test the walks and the losses, and those that name QAOA or shots test what the circuits add.
+"""
+
+import tracemalloc
 from itertools import combinations
 
 import numpy as np
 import pytest
 from sklearn.feature_selection import SelectFromModel
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import OrthogonalMatchingPursuit, Ridge
 
 import qnn
 from benchmarks.ablation import uniform
 from benchmarks.subset_cases import exhaustive, forward_selection, residual, sparse_table
 from qnn.qaoa.sampler import Sampler
+from qnn.regression import subset_gram
 from qnn.regression.subset_losses import quadratic_model, swap_losses
 
 pytestmark = pytest.mark.filterwarnings(
@@ -29,7 +35,7 @@ def loss(model, X, y):
 @pytest.mark.parametrize(
     ("n_features", "k"), [(20, 5), (22, 4), (25, 1), (30, 2), (16, 14), (3, 2)]
 )
-def test_the_exhaustive_optimum_is_found(n_features, k):
+def test_the_walks_end_at_the_exhaustive_optimum(n_features, k):
     for seed in range(2):
         X, y = sparse_table(60, n_features, n_features // 2 + 1, 0.95, seed)
         model = regressor(k, random_state=seed).fit(X, y)
@@ -38,6 +44,18 @@ def test_the_exhaustive_optimum_is_found(n_features, k):
         np.testing.assert_array_equal(model.coef_ != 0, model.support_)
         assert model.history_[-1] == pytest.approx(loss(model, X, y) / 60)
         assert (np.diff(model.history_) < 1e-12).all()
+
+
+def test_qaoa_draws_the_exhaustive_optimum_in_a_few_rounds():
+    tables = [sparse_table(60, 22, 12, 0.95, seed) for seed in range(40)]
+    optima = [exhaustive(X, y, 4) for X, y in tables]
+
+    def n_solved(kind):
+        model = regressor(4, kind, callback=lambda step: step.index == 4)
+        losses = [loss(model.fit(X, y), X, y) for X, y in tables]
+        return np.isclose(losses, optima).sum()
+
+    assert n_solved(qnn.QAOARegressor) >= 20 > n_solved(uniform(qnn.QAOARegressor))
 
 
 @pytest.mark.parametrize("fit_intercept", [True, False])
@@ -85,7 +103,35 @@ def test_more_columns_than_rows():
     assert loss(regressor(8).fit(X[:6], y[:6]), X[:6], y[:6]) < 1e-18
 
 
-def test_it_beats_forward_selection_on_a_hard_table():
+@pytest.mark.parametrize("alpha", [0.0, 2.0])
+def test_gram_rows_on_demand_are_those_of_the_whole_matrix(alpha, monkeypatch):
+    X, y = sparse_table(9, 30, 5, 0.9)
+    X = np.column_stack([np.full(9, 7.0), X * np.logspace(-5, 5, 30) + 1])
+    arguments = X, y, np.arange(9) % 3 * 0.7, alpha, True
+    whole = subset_gram.SubsetGram(*arguments)
+    monkeypatch.setattr(subset_gram, "WHOLE_COLUMNS", 0)
+    lazy, rng = subset_gram.SubsetGram(*arguments), np.random.default_rng(0)
+    np.testing.assert_allclose(lazy.target, whole.target, atol=1e-14)
+    # More columns than it keeps rows for, and some that it has dropped.
+    for count in 3, 12, 1, 5, 0, 20, 4:
+        columns = rng.permutation(30)[:count]
+        np.testing.assert_allclose(lazy.rows(columns), whole.rows(columns), atol=1e-14)
+        np.testing.assert_allclose(lazy.among(columns), whole.among(columns), atol=1e-14)
+
+
+def test_a_wide_table_takes_memory_in_proportion_to_its_size():
+    X = np.random.default_rng(0).normal(size=(100, 20_000))
+    y = X[:, [5, 7_000, 19_999]] @ [2, -2, 2]
+    regressor(3).fit(X[:, :9], y)
+    tracemalloc.start()
+    model = regressor(3).fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    np.testing.assert_array_equal(np.flatnonzero(model.support_), [5, 7_000, 19_999])
+    assert peak < 4 * X.nbytes
+
+
+def test_the_walks_beat_forward_selection_on_a_hard_table():
     X, y = sparse_table(100, 200, 10, 0.8, kind="blocks")
     assert loss(regressor(10).fit(X, y), X, y) < 0.95 * residual(X, y, forward_selection(X, y, 10))
 
@@ -119,7 +165,8 @@ def test_a_circuits_cost_is_exact_for_single_swaps():
     X, y = sparse_table(30, 7, 4, 0.9)
     table = np.column_stack([X, y]) - np.append(X.mean(axis=0), y.mean())
     gram, now = table.T @ table, np.arange(7) < 3
-    matrix, guesses = quadratic_model(gram, 3), swap_losses(gram, np.arange(3))
+    matrix = quadratic_model(gram, 3)
+    guesses = swap_losses(gram[:3], np.arange(3), gram.diagonal().copy(), gram[-1])
     for i, j in np.ndindex(3, 4):
         bits = now ^ np.isin(np.arange(7), (i, 3 + j))
         change = residual(X, y, bits) - residual(X, y, now)
@@ -134,6 +181,15 @@ def test_inside_select_from_model():
     X *= np.logspace(-6, 6, 12)
     selector = SelectFromModel(regressor(3), importance_getter="support_").fit(X, y)
     np.testing.assert_array_equal(selector.transform(X), X[:, best])
+
+
+def test_select_from_model_thresholds_its_weights_as_it_does_scikit_learns():
+    X = np.random.default_rng(0).normal(size=(80, 12))
+    y = X[:, :3] @ [9, 5, 0.1]
+    for model in regressor(3), OrthogonalMatchingPursuit(n_nonzero_coefs=3):
+        assert list(SelectFromModel(model).fit(X, y).get_support(indices=True)) == [0, 1]
+        every_one = SelectFromModel(model, threshold=-np.inf, max_features=3)
+        assert list(every_one.fit(X, y).get_support(indices=True)) == [0, 1, 2]
 
 
 def test_on_a_pennylane_device():
