@@ -4,11 +4,11 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 
-from qnn.devices.kinds import portable
+from qnn.devices.kinds import PortableDeviceMixin
 from qnn.qaoa.sampler import NOISY_BUDGET, Budget, Sampler
 
 
-class QAOAEstimator(BaseEstimator):
+class QAOAEstimator(PortableDeviceMixin, BaseEstimator):
     """A base for estimators that fit by sampling a series of small QAOA problems.
 
     Attributes:
@@ -30,9 +30,6 @@ class QAOAEstimator(BaseEstimator):
 
     # The benchmarks put baselines here, to show what QAOA contributes.
     _sampler_type = Sampler
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "device": portable(self.device)}
 
     def _sampler(self, budget: Budget, noisy_budget: Budget = NOISY_BUDGET) -> Sampler:
         return self._sampler_type(

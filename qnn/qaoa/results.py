@@ -19,8 +19,8 @@ class Tuning:
 
     Attributes:
         angles: γ and β, of shape (depth, 2), in the cost's own units.
-        history: The objective at each optimiser step, in the cost's own units. On parts it is an
-            estimate for the whole.
+        history: The objective at each optimiser step, in the cost's own units. On parts it counts
+            only what one part gains, with the other bits at their means.
         tuned_on: "simulator" (the whole state), "closed form", "light cones", "parts" or "device".
             None if no step was allowed.
     """

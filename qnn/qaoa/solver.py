@@ -13,7 +13,7 @@ from qnn._configurable import Configurable
 from qnn._internals import tracing
 from qnn._training import Callback, Step, progress_bar
 from qnn.devices.executor import Executor, executor_for, wire_labels
-from qnn.devices.kinds import portable
+from qnn.devices.kinds import PortableDeviceMixin
 from qnn.devices.measured import measured
 from qnn.qaoa import objectives, tasks
 from qnn.qaoa.angles import default_ramp, growth, interpolate
@@ -28,7 +28,7 @@ from qnn.qaoa.tuning import DEFAULT_STEPS, DEFAULT_TOL, Start, Tuner
 IDEAL_DEPTH, NOISY_DEPTH = 10, 1
 
 
-class QAOA(Configurable):
+class QAOA(PortableDeviceMixin, Configurable):
     """Minimise a `Problem` by sampling |γ, β⟩ = Πₗ exp(−iβₗB)·exp(−iγₗC)·|start⟩.
 
     Groups start in Dicke states (W states, if one-hot) and mix under `qml.qaoa.xy_mixer`, so that
@@ -99,8 +99,7 @@ class QAOA(Configurable):
         self._arguments |= {"penalty": penalty, "device": device, "shots": shots, "seed": seed}
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name != "qnode"}
-        return state | {"_arguments": self._arguments | {"device": portable(self.device)}}
+        return {name: value for name, value in super().__getstate__().items() if name != "qnode"}
 
     @property
     def depth(self) -> int:
@@ -121,7 +120,7 @@ class QAOA(Configurable):
             )
 
         def qaoa(angles: Any) -> Any:
-            self._check_shape(qml.math.shape(angles))
+            self._check_shape(qml.math.shape(_arrays.floating(angles)))
             return circuit(angles)
 
         return qml.QNode(qaoa, device, shots=self._shots)
@@ -204,6 +203,8 @@ class QAOA(Configurable):
             angles: A warm start, as for `tune`.
             **options: The other arguments of `tune`, such as `objective` and `restarts`.
         """
+        if misplaced := [name for name in options if name in self._arguments]:
+            raise TypeError(f"{misplaced[0]} is an argument of qnn.QAOA(...), not of solve().")
         shots = self._shots or shots_for(self._encoded.n_states)
         final = tasks.Counts(self._instance, self._scaled(self.ramp()), shots)
         # A device that is too small says so now, not after the tuning.
@@ -276,7 +277,7 @@ class QAOA(Configurable):
             tuner, depths = Tuner.on_device(*on_device), [depth]
         history: list[float] = []
         with progress_bar(progress, "QAOA") as bar:
-            report = self._reporter(depth, history, bar.update, callback)
+            report = self._reporter(depth, tuner.measured_share, history, bar.update, callback)
             best = tuner.best(Start(start, depths), restarts, report, n_jobs)
         self.angles_ = _padded(best, depth) / self._units
         return Tuning(self.angles_.copy(), history, tuner.place)
@@ -294,11 +295,16 @@ class QAOA(Configurable):
         return gradient
 
     def _reporter(
-        self, depth: int, history: list[float], tick: Callable[[], Any], callback: Callback | None
+        self,
+        depth: int,
+        share: float,
+        history: list[float],
+        tick: Callable[[], Any],
+        callback: Callback | None,
     ) -> Callable[[float, np.ndarray], bool]:
         def report(loss: float, scaled: np.ndarray) -> bool:
             self.angles_ = _padded(scaled, depth) / self._units
-            history.append(self._own(loss))
+            history.append(self._own(share * loss))
             tick()
             step = Step(len(history), history[-1], self.angles_.copy(), self)
             return callback is not None and bool(callback(step))
@@ -319,7 +325,7 @@ class QAOA(Configurable):
     def _scaled(self, angles: Any, any_depth: bool = False) -> np.ndarray:
         if angles is None and self.angles_ is None:
             raise ValueError("There are no angles yet: pass some, or call solve() or tune() first.")
-        angles = np.asarray(self.angles_ if angles is None else angles, dtype=float)
+        angles = np.asarray(_arrays.floating(self.angles_ if angles is None else angles), float)
         self._check_shape(angles.shape, any_depth)
         _checks.finite("angles", angles)
         return angles * self._units

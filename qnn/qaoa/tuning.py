@@ -36,11 +36,15 @@ class Start(NamedTuple):
 
 
 class Part(NamedTuple):
-    """An instance whose loss counts `weight` times, at the tuned angles times `stretch`."""
+    """An instance whose loss counts `weight` times, at the tuned angles times `stretch`.
+
+    `share` turns the weighted sum of all parts' losses into this one's, in the whole's units.
+    """
 
     instance: Instance
     weight: float = 1.0
     stretch: np.ndarray | float = 1.0
+    share: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -103,6 +107,11 @@ class Tuner:
         else:
             chosen, place = _smaller_parts(instance, rng), "parts"
         return cls(simulator, chosen, place, objective, "adjoint", max_steps, tol)
+
+    @property
+    def measured_share(self) -> float:
+        """The share of the loss that one part accounts for. The rest is extrapolated."""
+        return float(np.mean([part.share for part in self.parts]))
 
     def values(self, settings: np.ndarray) -> np.ndarray:
         """The loss at each of several angles, from one batch."""
@@ -203,6 +212,11 @@ def _smaller_parts(instance: Instance, rng: np.random.Generator) -> list[Part]:
     n_decisions = sum(problem.encoding.n_decisions for problem in problems)
     weight = whole.encoding.n_decisions / n_decisions
     return [
-        Part(Instance(problem, mixer), weight, schedules.default_ramp(problem, mixer, 1) / ramp)
+        Part(
+            Instance(problem, mixer),
+            weight,
+            stretch=schedules.default_ramp(problem, mixer, 1) / ramp,
+            share=problem.scale / whole.scale / (weight * len(problems)),
+        )
         for problem in problems
     ]

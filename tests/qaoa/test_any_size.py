@@ -1,5 +1,7 @@
 """The mean and good angles of problems that no state vector holds."""
 
+import math
+
 import jax
 import networkx as nx
 import numpy as np
@@ -136,6 +138,13 @@ def test_what_has_no_exact_objective_is_tuned_on_parts(problem, options):
     tuning = qnn.QAOA(problem, 2, seed=0).tune(max_steps=4, **options)
     assert tuning.tuned_on == "parts"
     assert tuning.history[-1] < tuning.history[0] < problem.moments[0]
+
+
+def test_history_on_parts_is_never_below_the_least_cost():
+    problem = qnn.Problem.from_graph(nx.complete_graph(80), 2)
+    tuning = qnn.QAOA(problem, 2, seed=0).tune()
+    assert tuning.tuned_on == "parts"
+    assert 2 * math.comb(40, 2) <= min(tuning.history) < problem.moments[0]
 
 
 def test_solve_sends_a_large_problem_to_a_device_at_tuned_angles():

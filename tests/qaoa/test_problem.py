@@ -170,3 +170,12 @@ def weighted(weight):
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_the_ising_form_gives_every_cost():
+    problem = qnn.Problem.from_qubo(np.random.default_rng(0).normal(size=(4, 4)), offset=2)
+    constant, fields, couplings = problem.ising()
+    for bits in np.ndindex(2, 2, 2, 2):
+        spins = 1 - 2 * np.array(bits)
+        energy = constant + fields @ spins + spins @ couplings @ spins
+        assert energy == pytest.approx(problem.cost(bits))

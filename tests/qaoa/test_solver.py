@@ -441,3 +441,15 @@ def test_every_circuit_that_a_device_runs_comes_from_pennylanes_layers(monkeypat
 def test_a_format_1_file_that_named_a_ring_for_free_bits_opens_with_the_mixer_that_it_ran():
     qaoa = qnn.load(Path(__file__).with_name("format_1_ring_on_free_bits.qnn"))
     assert (qaoa.mixer, qaoa.energy(qaoa.angles_)) == ("auto", pytest.approx(-1.917904613463481))
+
+
+@pytest.mark.parametrize("method", ["energy", "value_and_grad", "evaluate", "solve", "qnode"])
+def test_complex_angles_are_refused(method):
+    qaoa = qnn.QAOA(qnn.Problem.from_qubo(np.eye(2)), 1)
+    with pytest.raises(ValueError, match="real numbers"):
+        getattr(qaoa, method)(np.array([[1j, 1]]))
+
+
+def test_solve_says_where_the_constructors_arguments_go():
+    with pytest.raises(TypeError, match=r"shots is an argument of qnn\.QAOA"):
+        qnn.QAOA(qnn.Problem.from_qubo(np.eye(2))).solve(shots=100)
