@@ -21,10 +21,11 @@ from qnn import _checks
 from qnn.simulator import memory
 from qnn.simulator.kernels import quadratic
 from qnn.simulator.kernels.bases import FixedWeight, joint_bits
+from qnn.simulator.kernels.buffers import aligned, frozen
 from qnn.simulator.kernels.layout import Layout, is_palindrome, layout_of, may_mirror
 from qnn.simulator.kernels.matrices import fill_mixers
 from qnn.simulator.kernels.sparse import FixedWeightMixer, fixed_weight_bytes, hops
-from qnn.simulator.kernels.state import Amplitudes, SparseVariable, aligned, frozen
+from qnn.simulator.kernels.state import Amplitudes, SparseVariable
 from qnn.simulator.kernels.words import Placed, Words
 from qnn.simulator.memory import ENERGY_BYTES, GRADIENT_BYTES
 

@@ -3,6 +3,7 @@
 import math
 from functools import lru_cache
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -51,6 +52,32 @@ def _cut_around(sizes: tuple[int, ...], sparse: tuple[int, ...]) -> list[tuple[i
     return groups if len(groups) > 1 else [*groups, (0, 0)]
 
 
+class Group(NamedTuple):
+    """Neighbouring variables that one pass mixes, and how the state is cut into tiles for it.
+
+    Attributes:
+        first: The slowest of the variables.
+        stop: The variable after the fastest.
+        rows: The number of their joint levels, all of which are in each tile.
+        inner: The distance between those levels.
+        blocks: The number of levels of the slower variables, unless those are the columns.
+        columns: That of the faster variables, or of the slower ones if there is none faster.
+        width: How many columns of one block a tile takes.
+        width_in_place: The same for a tile that is not copied, and so needs no whole vectors.
+        folded: Whether the second half of the rows is the mirror image of stored ones.
+    """
+
+    first: int
+    stop: int
+    rows: int
+    inner: int
+    blocks: int
+    columns: int
+    width: int
+    width_in_place: int
+    folded: bool
+
+
 class Layout:
     """How a state over variables of these sizes is stored and tiled.
 
@@ -78,24 +105,23 @@ class Layout:
         )
         self.bits = np.equal(sizes, 2)
         self._dual_weights = np.where(np.arange(self.offsets[-1]) > self.transposed, 1j, 1)
-        # The variables `first` to `last` of a group have `rows` joint levels, `inner` apart. A tile
-        # takes all of those for up to `width` of the `columns` in one of the `blocks`. The columns
-        # are the faster variables, or the slower ones if there is none faster.
-        groups = []
-        for first, last in _cut_around(sizes, sparse) if sparse else pairwise(_cut(sizes)):
-            rows, inner = math.prod(sizes[first:last]), math.prod(sizes[last:])
-            outer = self.count // rows // inner
-            blocks, columns = (1, outer) if inner == 1 else (outer, inner)
-            folded = mirrored and first == 0
-            if mirrored:
-                blocks, columns = (1, columns // 2) if blocks == 1 else (blocks // 2, columns)
-            least = _RUN if inner > 1 and self.count > _CACHED else LANES
-            width = max(least, _SMALL_TILE // rows // LANES * LANES)
-            groups.append((first, last, rows, inner, blocks, columns, width, folded))
-        self.groups = np.array(groups, dtype=np.int64)
+        bounds = _cut_around(sizes, sparse) if sparse else pairwise(_cut(sizes))
+        self.groups = [self._group(first, stop) for first, stop in bounds]
+        self.group_rows = np.array(self.groups, dtype=np.int64)
         # The distance between the planes of a tile. Transposing copies rows in whole vectors.
-        largest = max((rows + LANES) * width for _, _, rows, _, _, _, width, _ in groups)
+        largest = max((group.rows + LANES) * group.width for group in self.groups)
         self.pitch = math.ceil(largest / _CACHE_PERIOD) * _CACHE_PERIOD + _PLANE_OFFSET
+
+    def _group(self, first: int, stop: int) -> Group:
+        rows, inner = math.prod(self.sizes[first:stop]), math.prod(self.sizes[stop:])
+        outer = self.count // rows // inner
+        blocks, columns = (1, outer) if inner == 1 else (outer, inner)
+        if self.mirrored:
+            blocks, columns = (1, columns // 2) if blocks == 1 else (blocks // 2, columns)
+        least = _RUN if inner > 1 and self.count > _CACHED else LANES
+        widths = max(least, _SMALL_TILE // rows // LANES * LANES), max(1, _SMALL_TILE // rows)
+        folded = self.mirrored and first == 0
+        return Group(first, stop, rows, inner, blocks, columns, *widths, folded)
 
     def duals(self, overlaps: np.ndarray) -> np.ndarray:
         """Rows of overlaps, as matrices D with Im⟨λ|G|ψ⟩ = Re Σ G[a, b]·D[a, b] for Hermitian G."""

@@ -18,9 +18,9 @@ from qnn.simulator.kernels.simd import (
     Value,
     at,
     kernel,
-    take_ticket,
     vectorised,
 )
+from qnn.simulator.kernels.threads import Queue, next_chunk
 from qnn.simulator.kernels.tiles import fill, transposed
 
 # A vector does the work of its lanes at about twice the cost of one.
@@ -76,15 +76,10 @@ def _rotate(
         if n_states == 2:
             overlap.accumulate(0, total[0].total())
 
-    for width in (1, LANES):
-        for n_states in (1, 2):
-            for y in (0, 1):
-                with (
-                    code.when(lanes.compare("==", width)),
-                    code.when(states.compare("==", n_states)),
-                    code.when(about_y.compare("==", y)),
-                ):
-                    write(width > 1, n_states, bool(y))
+    for width in code.cases(lanes, (1, LANES)):
+        for n_states in code.cases(states, (1, 2)):
+            for y in code.cases(about_y, (0, 1)):
+                write(width > 1, n_states, bool(y))
 
 
 @inlined
@@ -193,7 +188,7 @@ def _exchange(
 
 @vectorised
 def turn_in_tiles(
-    counter: np.ndarray,
+    queue: Queue,
     psi: np.ndarray,
     back: np.ndarray,
     shape: tuple[int, int, int, int],
@@ -208,7 +203,7 @@ def turn_in_tiles(
     """Run one stage of gates on the middle axis of a state.
 
     Args:
-        counter: Hands out the chunks of the work, one for each row of `sums`.
+        queue: Hands out the chunks of the work, one for each row of `sums`.
         psi: The real and imaginary parts of the state.
         back: Those of the adjoint state.
         shape: The sizes of the slower variables, of this one and of the faster ones, and the
@@ -230,7 +225,7 @@ def turn_in_tiles(
     scratch = np.empty(2 * states * pitch + LANES)
     tile = at(scratch, -(np.int64(scratch.ctypes.data) // 8) % LANES)
     origins = np.empty((2, LANES), dtype=np.uint64)
-    chunk = take_ticket(counter)
+    chunk = next_chunk(queue, chunks)
     while chunk < chunks:
         for sector in range(len(sectors)):
             start, rows, copies = sectors[sector, 0], sectors[sector, 1], sectors[sector, 2]
@@ -257,14 +252,14 @@ def turn_in_tiles(
                 for state in range(states):
                     part, whole = at(tile, 2 * state * pitch), at(back if state else psi, 0)
                     _exchange(part, pitch, whole, psi.shape[1], True, *extent)
-        chunk = take_ticket(counter)
+        chunk = next_chunk(queue, chunks)
     # numba frees an array after its last mention, whatever still points into it.
     scratch[0] = origins[0, 0] = 0
 
 
 @vectorised
 def turn_in_place(
-    counter: np.ndarray,
+    queue: Queue,
     psi: np.ndarray,
     back: np.ndarray,
     shape: tuple[int, int, int, int],
@@ -279,7 +274,7 @@ def turn_in_place(
     turns, chunks = _cosines_and_sines(gates, angles, states), len(sums)
     vectors, singles = divmod(inner, LANES)
     columns = outer * (vectors + singles)
-    chunk = take_ticket(counter)
+    chunk = next_chunk(queue, chunks)
     while chunk < chunks:
         for column in range(chunk * columns // chunks, (chunk + 1) * columns // chunks):
             slow, fast = divmod(column, vectors + singles)
@@ -287,4 +282,4 @@ def turn_in_place(
             start = slow * levels * inner + fast + min(fast, vectors) * (LANES - 1)
             place = at(psi, start), at(back, start), psi.shape[1], inner, lanes, states
             _rotate_all(place, pairs, bounds[0], gates, turns, sums[chunk])
-        chunk = take_ticket(counter)
+        chunk = next_chunk(queue, chunks)

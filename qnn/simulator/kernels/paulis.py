@@ -12,8 +12,9 @@ import numpy as np
 
 from qnn._compiled import compiled
 from qnn.simulator.kernels import threads
-from qnn.simulator.kernels.simd import count_ones, take_ticket, vectorised
-from qnn.simulator.kernels.state import new_planes
+from qnn.simulator.kernels.buffers import new_planes
+from qnn.simulator.kernels.simd import count_ones, vectorised
+from qnn.simulator.kernels.threads import Queue, next_chunk
 from qnn.simulator.kernels.words import Placed, split
 
 # A basis state is a mask in one integer.
@@ -71,7 +72,7 @@ class Observables:
 
 @vectorised
 def _apply(
-    counter: np.ndarray,
+    queue: Queue,
     out: np.ndarray,
     psi: np.ndarray,
     chunks: int,
@@ -87,7 +88,7 @@ def _apply(
     for mask in fast:
         fast_wires |= mask
     factors, moves = np.zeros(len(fast)), np.empty(len(fast), dtype=np.int64)
-    chunk = take_ticket(counter)
+    chunk = next_chunk(queue, chunks)
     while chunk < chunks:
         for row in range(chunk * rows // chunks, (chunk + 1) * rows // chunks):
             start, along = np.uint64(starts[row]), np.uint64(fast_starts[row])
@@ -122,4 +123,4 @@ def _apply(
                         out[1, start + j] += sign * factors[j] * imaginary[source + j]
                 for j in range(width):
                     factors[j] = 0.0
-        chunk = take_ticket(counter)
+        chunk = next_chunk(queue, chunks)

@@ -5,7 +5,7 @@ recorded as LLVM instructions. Python's own loops and lists are thereby unrolled
 and `code.range` makes a loop that stays. LLVM lowers the vectors to whatever the processor has.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -49,6 +49,9 @@ class Value:
     def __mul__(self, other: Any) -> "Value":
         return self._apply("mul", other)
 
+    def __truediv__(self, other: Any) -> "Value":
+        return self._apply("div", other)
+
     def compare(self, relation: str, other: Any) -> Any:
         return self.builder.icmp_signed(relation, self.raw, self._raw(other))
 
@@ -65,6 +68,13 @@ class Value:
         picks = ir.VectorType(ir.IntType(32), len(lanes))(list(lanes))
         return Value(self.builder, self.builder.shuffle_vector(self.raw, other.raw, picks))
 
+    def permuted(self, flipped: int) -> "Value":
+        """This vector with each lane l exchanged for lane l XOR `flipped`."""
+        return self.shuffled(self, [lane ^ flipped for lane in range(LANES)])
+
+    def reversed(self) -> "Value":
+        return self.permuted(LANES - 1)
+
     def spread(self) -> "Value":
         """This scalar in every lane."""
         empty = ir.VectorType(self.raw.type, LANES)(ir.Undefined)
@@ -75,7 +85,7 @@ class Value:
         """The sum of the lanes."""
         value, half = self, LANES // 2
         while half:
-            value += value.shuffled(value, [lane ^ half for lane in range(LANES)])
+            value += value.permuted(half)
             half //= 2
         return Value(self.builder, self.builder.extract_element(value.raw, _INT(0)))
 
@@ -109,11 +119,11 @@ class Memory(Value):
     def accumulate(self, offset: Any, scalar: Value) -> None:
         self.builder.store((self.scalar(offset) + scalar).raw, self._at(offset, _FLOAT))
 
-    def prefetch(self, offset: Value) -> None:
-        """Start to bring a vector into the cache. It may lie outside the array."""
-        reading, keep_close, as_data = map(ir.IntType(32), (0, 3, 1))
+    def prefetch(self, offset: Value, to_write: bool = False) -> None:
+        """Start to bring a vector into the second cache. It may lie outside the array."""
+        writing, second_cache, as_data = map(ir.IntType(32), (int(to_write), 2, 1))
         address = self._at(offset, ir.IntType(8))
-        self._call("prefetch.p0", ir.VoidType(), address, reading, keep_close, as_data)
+        self._call("prefetch.p0", ir.VoidType(), address, writing, second_cache, as_data)
 
     def _masked(self, offset: Value, count: Value) -> tuple[Any, Any, Any]:
         lanes = Value(self.builder, ir.VectorType(_INT, LANES)(list(range(LANES))))
@@ -157,6 +167,12 @@ class Code:
         with self.when(whole.compare("<", count)):
             yield whole, count - whole
 
+    def cases(self, value: Value, options: Iterable[int]) -> Iterator[int]:
+        """Write a loop's body once for each option, to run only if `value` is that one."""
+        for option in options:
+            with self.when(value.compare("==", option)):
+                yield option
+
     def constant(self, number: float) -> Value:
         return Value(self.builder, _VECTOR(number))
 
@@ -170,18 +186,23 @@ class Code:
         return [Memory(self.builder, self.builder.bitcast(c, _FLOAT.as_pointer())) for c in cells]
 
 
+def _recorded(context: Any, builder: Any, kind: Any, raw: Any) -> Any:
+    """An argument of a kernel as a `Value`, a `Memory`, or a named tuple of those."""
+    if isinstance(kind, types.BaseNamedTuple):
+        fields = zip(kind, cgutils.unpack_tuple(builder, raw), strict=True)
+        return kind.instance_class(*(_recorded(context, builder, *field) for field in fields))
+    if isinstance(kind, types.Integer | types.Boolean):
+        raw = context.cast(builder, raw, kind, types.int64)
+    return Memory(builder, raw) if isinstance(kind, types.CPointer) else Value(builder, raw)
+
+
 def kernel(write: Callable[..., None]) -> Any:
     """Make `write(code, *arguments)` callable from numba, on pointers, integers and floats."""
 
     def typer(_: Any, *kinds: Any) -> Any:
         def generate(context: Any, builder: Any, _: Any, packed: Any) -> Any:
-            arguments: list[Value] = []
-            for kind, raw in zip(kinds, cgutils.unpack_tuple(builder, packed[0]), strict=True):
-                if isinstance(kind, types.Integer | types.Boolean):
-                    raw = context.cast(builder, raw, kind, types.int64)
-                pointer = isinstance(kind, types.CPointer)
-                arguments.append(Memory(builder, raw) if pointer else Value(builder, raw))
-            write(Code(builder), *arguments)
+            arguments = zip(kinds, cgutils.unpack_tuple(builder, packed[0]), strict=True)
+            write(Code(builder), *(_recorded(context, builder, *each) for each in arguments))
             return context.get_dummy_value()
 
         return types.none(types.StarArgTuple.from_types(kinds)), generate
@@ -211,11 +232,11 @@ def count_ones(_: Any, mask: Any) -> Any:
 
 
 @intrinsic
-def take_ticket(_: Any, counter: Any) -> Any:
-    """Add one to `counter[0]` atomically, and return what it held."""
+def take_ticket(_: Any, counters: Any, index: Any) -> Any:
+    """Add one to `counters[index]` atomically, and return what it held."""
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        data = context.make_array(counter)(context, builder, arguments[0]).data
-        return builder.atomic_rmw("add", data, _INT(1), "monotonic")
+        data = context.make_array(counters)(context, builder, arguments[0]).data
+        return builder.atomic_rmw("add", builder.gep(data, [arguments[1]]), _INT(1), "monotonic")
 
-    return types.int64(counter), generate
+    return types.int64(counters, types.int64), generate

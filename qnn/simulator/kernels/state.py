@@ -7,19 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qnn.simulator.kernels import passes, threads
+from qnn.simulator.kernels import passes, plan, threads
+from qnn.simulator.kernels.buffers import frozen, new_planes
 from qnn.simulator.kernels.layout import Layout
-from qnn.simulator.kernels.simd import LANES, take_ticket, vectorised
+from qnn.simulator.kernels.simd import vectorised
 from qnn.simulator.kernels.sparse import SparseMixer
-from qnn.simulator.memory import AMPLITUDE_BYTES, TABLE_BYTES, require_bytes, require_memory
+from qnn.simulator.kernels.threads import Queue, next_chunk
+from qnn.simulator.memory import TABLE_BYTES, require_bytes, require_memory
 
 Hook = Callable[[int], None]
 # Sampling searches among the totals of runs of this length, and then inside one run.
 _RUN = 32
-# An odd number of vectors after each plane keeps the two out of each other's cache sets.
-_PLANE_MARGIN = 19
 # A uniform number and an index.
 _SHOT_BYTES = 16
+_NO_PRODUCTS = np.empty(0)
 _NO_SUMS = {chunks: np.empty((chunks, 0, 0)) for chunks in (1, threads.CHUNKS)}
 
 
@@ -52,26 +53,6 @@ class Overlaps(NamedTuple):
     gates: list[list[np.ndarray]]
 
 
-def aligned(count: int) -> np.ndarray:
-    """Empty floats that start on a cache line."""
-    spacious = np.empty(count + LANES)
-    start = -(spacious.ctypes.data // 8) % LANES
-    return spacious[start : start + count]
-
-
-def new_planes(count: int) -> np.ndarray:
-    """Room for the real and the imaginary parts of a state, each followed by some padding."""
-    require_memory((count,), AMPLITUDE_BYTES)
-    return aligned(2 * (count // LANES + _PLANE_MARGIN) * LANES).reshape(2, -1)
-
-
-def frozen(array: np.ndarray) -> np.ndarray:
-    """A read-only view, so that one compiled kernel serves arrays of both kinds."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
-
-
 class Amplitudes:
     """The uniform state after layers of exp(−iγ·table) and a unitary along each variable.
 
@@ -100,7 +81,7 @@ class Amplitudes:
         before: Hook | None = None,
     ) -> None:
         self.layout, self._table, self._before = layout, table, before
-        self._gammas, self._matrices, self._x_only = gammas, matrices, x_only
+        self._gammas, self._matrices, self._x_only = gammas, matrices, x_only.tobytes()
         self._sparse = sparse
         psi = new_planes(layout.stored)
         given = any(variable.start is not None for variable in sparse)
@@ -127,17 +108,10 @@ class Amplitudes:
             raise RuntimeError("The gradient used up this state. Take the gradient last.")
         return self._planes
 
-    def _passes(self, backward: bool, given: bool, keep_weights: bool = False) -> list[passes.Pass]:
-        shape = len(self.layout.groups), len(self._matrices), backward, given
-        plan = passes.plan(*shape, keep_weights)
-        if not backward and len(plan) > 1 and not self.layout.offsets[-1]:
-            # The last pass would apply only matrices, and there are none.
-            return plan[:-1]
-        if self.layout.chunks > 1 or self._before or self._sparse or len(plan) == 1:
-            return plan
-        # With nothing to do between passes, one call runs all those that read the same table.
-        apart = 1 if backward else 0
-        return [*plan[:apart], (None, passes.joined_plan(*shape, apart))]
+    def _passes(self, backward: bool, given: bool, keep_products: bool = False) -> list[plan.Pass]:
+        # With nothing to do between passes, one call can run several.
+        joined = not (self.layout.chunks > 1 or self._before or self._sparse)
+        return plan.plan(self.layout, self._x_only, backward, given, keep_products, joined)
 
     def _run(
         self,
@@ -148,6 +122,7 @@ class Amplitudes:
         table: np.ndarray,
         matrices: np.ndarray,
         sums: np.ndarray,
+        products: np.ndarray = _NO_PRODUCTS,
     ) -> None:
         layout, states = self.layout, 1 if back is psi else 2
         if layer is not None and self._before:
@@ -155,8 +130,8 @@ class Amplitudes:
         threads.share(
             passes.run,
             layout.stored,
-            *(program, layout.groups, layout.variables, layout.pitch, psi, back),
-            *(frozen(table), self._gammas, matrices, self._x_only, sums, states),
+            *(program, layout.group_rows, layout.variables, layout.pitch, psi, back),
+            *(frozen(table), products, self._gammas, matrices, sums, states),
         )
 
     def _turn_sparse(
@@ -169,13 +144,15 @@ class Amplitudes:
             overlaps.append(mixer.turn(psi, back, outer, inner, angles))
         return overlaps
 
-    def overlaps(self, observed: np.ndarray, after: Hook | None = None) -> Overlaps:
+    def overlaps(
+        self, observed: np.ndarray, products: np.ndarray = _NO_PRODUCTS, after: Hook | None = None
+    ) -> Overlaps:
         """Run back from ψ and λ = observable·ψ, which uses up the state.
 
         Args:
             observed: The observable's table, which is read before any hook, or the planes of λ.
-            after: Called with a layer's index once its phase is undone. The table has then been
-                overwritten by Im(conj(λ)·ψ).
+            products: Gets Im(conj(λ)·ψ) as each phase is undone. It may be the table itself.
+            after: Called with a layer's index once its products are there.
         """
         layout, psi, given = self.layout, self.planes, observed.ndim == 2
         back = observed if given else new_planes(layout.stored)
@@ -183,10 +160,10 @@ class Amplitudes:
         sums = np.zeros((layout.chunks, len(self._matrices), layout.offsets[-1] + 1))
         inverses = self._matrices.take(layout.transposed, axis=1).conj()
         table, gates = self._table if given else observed, []
-        for layer, program in self._passes(True, given, after is not None):
+        for layer, program in self._passes(True, given, len(products) > 0):
             if layer is not None:
                 gates.append(self._turn_sparse(layer, psi, back))
-            self._run(layer, program, psi, back, table, inverses, sums)
+            self._run(layer, program, psi, back, table, inverses, sums, products)
             table = self._table
             if layer is not None and after:
                 after(layer)
@@ -216,9 +193,9 @@ class Amplitudes:
 
 # Unsigned indices spare numba its test for negative ones, which would stop a loop vectorising.
 @vectorised
-def _weigh(counter: np.ndarray, planes: np.ndarray, table: np.ndarray, sums: np.ndarray) -> None:
+def _weigh(queue: Queue, planes: np.ndarray, table: np.ndarray, sums: np.ndarray) -> None:
     count, chunks = len(table), len(sums)
-    chunk = take_ticket(counter)
+    chunk = next_chunk(queue, chunks)
     while chunk < chunks:
         total = 0.0
         for i in range(
@@ -226,14 +203,12 @@ def _weigh(counter: np.ndarray, planes: np.ndarray, table: np.ndarray, sums: np.
         ):
             total += table[i] * (planes[0, i] * planes[0, i] + planes[1, i] * planes[1, i])
         sums[chunk] = total
-        chunk = take_ticket(counter)
+        chunk = next_chunk(queue, chunks)
 
 
 @vectorised
-def _square(
-    counter: np.ndarray, planes: np.ndarray, count: int, chunks: int, out: np.ndarray
-) -> None:
-    chunk = take_ticket(counter)
+def _square(queue: Queue, planes: np.ndarray, count: int, chunks: int, out: np.ndarray) -> None:
+    chunk = next_chunk(queue, chunks)
     while chunk < chunks:
         start, stop = np.uint64(chunk * count // chunks), np.uint64((chunk + 1) * count // chunks)
         for i in range(start, stop):
@@ -241,7 +216,7 @@ def _square(
         if len(out) > count:
             for i in range(start, stop):
                 out[np.uint64(len(out) - 1) - i] = out[i]
-        chunk = take_ticket(counter)
+        chunk = next_chunk(queue, chunks)
 
 
 @vectorised

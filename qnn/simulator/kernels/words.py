@@ -18,6 +18,7 @@ import numpy as np
 from qnn._compiled import inlined
 from qnn.simulator.kernels import threads
 from qnn.simulator.kernels.bases import Basis, FixedWeight
+from qnn.simulator.kernels.buffers import aligned
 from qnn.simulator.kernels.simd import (
     LANES,
     Code,
@@ -26,10 +27,9 @@ from qnn.simulator.kernels.simd import (
     at,
     count_ones,
     kernel,
-    take_ticket,
     vectorised,
 )
-from qnn.simulator.kernels.state import aligned
+from qnn.simulator.kernels.threads import Queue, next_chunk
 
 # What a row and an entry of the fast part cost, in additions of one vector to the table.
 _ROW_COST, _FAST_ENTRY_COST = 64, 256
@@ -246,7 +246,7 @@ def _sum_groups(
 
 @vectorised
 def _fill(
-    counter: np.ndarray,
+    queue: Queue,
     table: np.ndarray,
     chunks: int,
     common: np.ndarray,
@@ -261,7 +261,7 @@ def _fill(
 ) -> None:
     rows, slow = len(masks), np.empty(len(weights))
     (groups, pitch), totals = fast.shape, np.empty(len(fast))
-    chunk = take_ticket(counter)
+    chunk = next_chunk(queue, chunks)
     while chunk < chunks:
         for row in range(chunk * rows // chunks, (chunk + 1) * rows // chunks):
             start, width, along = starts[row], starts[row + 1] - starts[row], fast_starts[row]
@@ -279,12 +279,12 @@ def _fill(
                 )
                 _add_groups(out, before, width, values, pitch, count, at(totals, first))
                 before = out
-        chunk = take_ticket(counter)
+        chunk = next_chunk(queue, chunks)
 
 
 @vectorised
 def _sum(
-    counter: np.ndarray,
+    queue: Queue,
     table: np.ndarray,
     common: np.ndarray,
     sums: np.ndarray,
@@ -298,7 +298,7 @@ def _sum(
 ) -> None:
     rows, chunks, slow = len(masks), len(sums), np.empty(sums.shape[1])
     (groups, pitch), totals = fast.shape, np.empty(len(fast))
-    chunk = take_ticket(counter)
+    chunk = next_chunk(queue, chunks)
     while chunk < chunks:
         for row in range(chunk * rows // chunks, (chunk + 1) * rows // chunks):
             start, width, along = starts[row], starts[row + 1] - starts[row], fast_starts[row]
@@ -315,4 +315,4 @@ def _sum(
             for group in range(groups):
                 for t in range(bounds[group], bounds[group + 1]):
                     sums[chunk, t] += totals[group] * slow[t]
-        chunk = take_ticket(counter)
+        chunk = next_chunk(queue, chunks)

@@ -8,7 +8,7 @@ import pennylane as qml
 from pennylane import measurements as mp
 
 from qnn._arrays import is_traced, to_numpy
-from qnn.simulator.kernels.state import new_planes
+from qnn.simulator.kernels.buffers import new_planes
 from qnn.simulator.memory import AMPLITUDE_BYTES, fits, require_memory
 from qnn.simulator.tapes import sentences
 from qnn.simulator.tapes.gates import Phases, Unfit, is_diagonal
@@ -93,10 +93,12 @@ def read(process: Any, reader: OperationReader, sampled: bool) -> Readout:
     return Readout(process, observable, wires)
 
 
-def observable_table(run: Run, observable: Phases) -> tuple[np.ndarray, float, float]:
-    """The observable as table·multiple + constant."""
+def observable_table(
+    run: Run, observable: Phases, exactly: bool = False
+) -> tuple[np.ndarray, float, float]:
+    """The observable as table·multiple + constant. With `exactly`, the multiple is 1."""
     weights = run.circuit.weights(observable)
-    return *run.table(weights), weights[0]
+    return *run.table(weights, exactly), weights[0]
 
 
 def _in_order(run: Run, readout: Readout) -> bool:

@@ -2,20 +2,22 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
 from qnn.simulator.kernels.bases import FixedWeight, Listed, joint_bits
+from qnn.simulator.kernels.buffers import reused
 from qnn.simulator.kernels.layout import layout_of, may_mirror
 from qnn.simulator.kernels.paulis import Observables
 from qnn.simulator.kernels.sparse import fixed_weight_bytes
-from qnn.simulator.kernels.state import Amplitudes, SparseVariable, aligned
+from qnn.simulator.kernels.state import Amplitudes, Overlaps, SparseVariable
 from qnn.simulator.kernels.words import Placed, Words
 from qnn.simulator.memory import AMPLITUDE_BYTES, TABLE_BYTES, require_memory
 from qnn.simulator.tapes.blocks import Solved
-from qnn.simulator.tapes.circuit import Circuit, SparseBlock
-from qnn.simulator.tapes.gates import NEGLIGIBLE, mask
+from qnn.simulator.tapes.circuit import Circuit, SparseBlock, Terms
+from qnn.simulator.tapes.gates import mask
+from qnn.simulator.tapes.phases import PhaseTable
 from qnn.simulator.tapes.subspace import Mixer, Subspace
 
 # Bits are unpacked for this many levels at a time.
@@ -32,11 +34,29 @@ def _words_over(words: tuple[int, ...], variables: tuple[Placed, ...], mirrored:
     return Words(words, variables, spin=True)
 
 
-class Run:
-    """The final state of a circuit for one set of angles.
+def _load_layer(
+    layers: Sequence[Terms],
+    values: np.ndarray,
+    n_words: int,
+    table: PhaseTable,
+    gammas: np.ndarray,
+    multiples: np.ndarray,
+    layer: int,
+) -> None:
+    """Put a layer's phases in the table, and note its angle and the table's multiple."""
+    terms, angle = layers[layer], 1.0
+    if terms.shared:
+        # With one angle, the table leaves it out, and so serves for the derivative too.
+        slot, weights = terms.shared
+        angle = values[slot]
+    else:
+        weights = np.bincount(terms.words, terms.weights * values[terms.slots], n_words)
+    multiples[layer] = table.load(weights[1:])
+    gammas[layer] = multiples[layer] * angle
 
-    One buffer holds each layer's table in turn, and then each observable's.
-    """
+
+class Run:
+    """The final state of a circuit for one set of angles."""
 
     def __init__(self, circuit: Circuit, values: np.ndarray, bytes_each: int) -> None:
         self.circuit, self.values = circuit, values
@@ -58,20 +78,22 @@ class Run:
 
         self.layout = layout = layout_of(sizes, mirrored, tuple(subspaces))
         self._words = _words_over(circuit.words[1:], self._placed, mirrored)
-        self._table = aligned(layout.stored)
-        self._held: np.ndarray | None = None
-        self._gammas, self._multiples = np.zeros((2, len(x_only)))
+        self._table = PhaseTable(self._words)
+        gammas, self._multiples = np.zeros((2, len(x_only)))
+        # A method of this run would make a cycle, and keep the state until garbage is collected.
+        layers = circuit.terms[first:], values, len(circuit.words)
+        load_layer = partial(_load_layer, *layers, self._table, gammas, self._multiples)
         matrices = [np.empty((circuit.depth, 0), complex), *(v.matrices for v in dense.values())]
         self._mixers: list[list[tuple[Mixer, np.ndarray]]] = []
         sparse = [self._sparse_variable(index, subspace) for index, subspace in subspaces.items()]
         self.state = Amplitudes(
             layout,
-            self._table,
-            self._gammas,
+            self._table.entries,
+            gammas,
             np.concatenate(matrices, axis=1)[first:],
             x_only,
             sparse,
-            self._load_layer,
+            load_layer,
         )
 
     def _is_even(self) -> bool:
@@ -103,26 +125,12 @@ class Run:
         self._mixers.append(mixers)
         return SparseVariable(index, layers, subspace.start)
 
-    def table(self, weights: np.ndarray) -> tuple[np.ndarray, float]:
+    def table(self, weights: np.ndarray, exactly: bool = False) -> tuple[np.ndarray, float]:
         """A sum of words, less its constant, as a table and a number to multiply it by.
 
-        The buffer is refilled only if the sum is no multiple of the one that it holds.
+        The table lasts until the next is asked for. With `exactly`, the number is 1.
         """
-        weights, held = weights[1:], self._held
-        if held is not None:
-            if np.array_equal(weights, held):
-                return self._table, 1.0
-            multiple = weights @ held / (held @ held) if held.any() else 0.0
-            if np.all(np.abs(weights - multiple * held) <= NEGLIGIBLE * np.abs(weights)):
-                return self._table, multiple
-        self._words.fill(self._table, weights)
-        self._held = weights
-        return self._table, 1.0
-
-    def forget_table(self) -> np.ndarray:
-        """Note that the buffer no longer holds a known sum, and return it."""
-        self._held = None
-        return self._table
+        return self._table.entries, self._table.load(weights[1:], exactly)
 
     def word_sums(self, table: np.ndarray) -> np.ndarray:
         """Σ table·Z(word) over all assignments for each word, and 0 for the empty one."""
@@ -131,18 +139,6 @@ class Run:
     def apply(self, planes: np.ndarray, terms: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """A sum of Pauli words, as `Observables.apply` takes it, times a state."""
         return _observables_over(self._placed).apply(planes, terms, weights)
-
-    def _load_layer(self, layer: int) -> None:
-        terms, angle = self.circuit.terms[layer + self._first], 1.0
-        if terms.shared:
-            # With one angle, the table leaves it out, and so serves for the derivative too.
-            slot, weights = terms.shared
-            angle = self.values[slot]
-        else:
-            scaled = terms.weights * self.values[terms.slots]
-            weights = np.bincount(terms.words, scaled, len(self.circuit.words))
-        _, self._multiples[layer] = self.table(weights)
-        self._gammas[layer] = self._multiples[layer] * angle
 
     def global_phase(self) -> complex:
         angle = sum(w[t == 0] @ self.values[s[t == 0]] for t, s, w, _ in self.circuit.terms)
@@ -163,6 +159,19 @@ class Run:
         column = np.argsort(sum(self.circuit.blocks, ()))
         return joint_bits([basis for basis, _ in self._placed], indices)[:, column[list(wires)]]
 
+    def _overlaps_by_term(self, observed: np.ndarray, gradient: np.ndarray) -> Overlaps:
+        """Run back, and add the overlap of each term of the phases to its slot of `gradient`."""
+        table = self._table
+        products = reused(len(table.entries)) if table.is_small else table.entries
+
+        def add_terms(layer: int) -> None:
+            if products is table.entries:
+                table.forget()
+            words, slots, weights, _ = self.circuit.terms[layer + self._first]
+            np.add.at(gradient, slots, weights * self.word_sums(products)[words])
+
+        return self.state.overlaps(observed, products, add_terms)
+
     def gradient(self, observed: np.ndarray) -> np.ndarray:
         """The derivative of an observable's mean in each wanted slot. It uses up the state.
 
@@ -171,18 +180,18 @@ class Run:
         circuit, first, offsets = self.circuit, self._first, self.layout.offsets
         terms, gradient = circuit.terms[first:], np.zeros(len(self.values))
 
-        def add_terms(layer: int) -> None:
-            words, slots, weights, _ = terms[layer]
-            np.add.at(gradient, slots, weights * self.word_sums(self.forget_table())[words])
-
-        overlaps = self.state.overlaps(observed, add_terms if circuit.by_term else None)
+        if circuit.by_term:
+            overlaps = self._overlaps_by_term(observed, gradient)
+        else:
+            overlaps = self.state.overlaps(observed)
         for layer, own in enumerate(terms):
             if own.shared and not circuit.by_term:
                 gradient[own.shared[0]] += overlaps.phases[layer] * self._multiples[layer]
         if len(gates := circuit.wanted_gates):
+            duals = overlaps.duals
             derivatives = [
-                (v.generators * overlaps.duals[v.layers - first, offsets[i] : offsets[i + 1]]).sum(
-                    1
+                np.einsum(
+                    "ge,ge->g", v.generators, duals[v.layers - first, offsets[i] : offsets[i + 1]]
                 )
                 for i, v in self._dense.items()
             ]

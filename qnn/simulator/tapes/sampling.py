@@ -66,9 +66,8 @@ def result(run: Run, readout: Readout, indices: np.ndarray) -> Any:
             return tallies.frequencies(samples)
         values = readout.diagonal[_bits.to_indices(samples)]
     else:
-        # A table of its own, so that an eigenvalue is not rounded by a multiple.
-        run.forget_table()
-        table, _, constant = observable_table(run, readout.observable)
+        # A multiple would round the eigenvalues.
+        table, _, constant = observable_table(run, readout.observable, exactly=True)
         last = run.layout.count - 1
         values = table[np.where(indices < len(table), indices, last - indices)] + constant
     if kind is mp.CountsMP:
