@@ -159,7 +159,9 @@ def qubo(n: int) -> Script:
 def against_lightning(script: Script, work: str, goal: float | None) -> Race:
     ours, theirs = getattr(script, work)(), getattr(script, work)(LIGHTNING)
     title = "energy" if work == "energy" else "value and gradient"
-    return race(f"{script.name}: {title}", ours, LIGHTNING, once(theirs), goal=goal, budget=0.5)
+    # Lightning's own time varies by a third, so where it takes about a second, the two take turns.
+    peer = theirs if script.states == 2**script.wires <= 2**20 else once(theirs)
+    return race(f"{script.name}: {title}", ours, LIGHTNING, peer, goal=goal, budget=0.5)
 
 
 def against_others(script: Script) -> Iterator[Race]:

@@ -112,7 +112,7 @@ class FastTape(_frameworks.Function):
     def reference(self, angles: Any) -> Any:
         angles = angles.reshape((len(self._traced), *self._batch))
         reader = self._reader
-        given = {slot: angles[index] for index, slot in enumerate(self._traced)}
+        given = dict(zip(self._traced, angles, strict=True))
         with qml.QueuingManager.stop_recording():
             operations = [
                 _with_angle(operation, given[slot]) if slot in given else operation
