@@ -6,8 +6,9 @@ Each has a test in tests/test_internals.py, which fails by name if the library c
 import copy
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager
+from types import FrameType
 from typing import Any, NamedTuple, TypeVar
 
 from autograd.tracer import isbox
@@ -23,6 +24,36 @@ def running_qnode(method: Any) -> Any:
     while frame is not None and frame.f_code is not code:
         frame = frame.f_back
     return None if frame is None else frame.f_locals[code.co_varnames[0]]
+
+
+class Call(NamedTuple):
+    """A call of one of PennyLane's tools that has not returned yet.
+
+    Attributes:
+        tool: The function or class.
+        variables: The local variables of the function that the user called, with its arguments.
+        callee: The call that the tool is waiting for, such as one of the user's objective.
+    """
+
+    tool: Any
+    variables: MutableMapping[str, Any]
+    callee: FrameType
+
+    def remembered(self, first: T) -> T:
+        """What was first given to this method during the call. It is freed when the call ends."""
+        # Python keeps extra keys among a frame's variables, for debuggers.
+        return self.variables.setdefault("__qnn__", first)
+
+
+def call_under_way(*tools: Any) -> Call | None:
+    """The outermost call on the stack into a module that defines one of `tools`."""
+    by_module = {tool.__module__: tool for tool in tools}
+    frame, calls = sys._getframe(), []
+    while (caller := frame.f_back) is not None:
+        if tool := by_module.get(caller.f_globals.get("__name__")):
+            calls.append(Call(tool, caller.f_locals, frame))
+        frame = caller
+    return calls[-1]._replace(callee=calls[0].callee) if calls else None
 
 
 def viewed_as(kind: type[T], original: Any) -> T:

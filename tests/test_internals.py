@@ -34,6 +34,21 @@ def test_running_qnode():
     assert seen == [[node, node], [None, None]]
 
 
+def test_call_under_way():
+    seen = []
+
+    def objective(x):
+        call = _internals.call_under_way(qml.fourier.coefficients)
+        seen.append((call.tool, call.variables["use_broadcasting"], call.remembered(len(seen))))
+        assert call.callee.f_code is objective.__code__
+        return 0.0
+
+    for _ in range(2):
+        qml.fourier.coefficients(objective, 1, 1)
+    assert seen == [(qml.fourier.coefficients, False, first) for first in (0, 0, 0, 3, 3, 3)]
+    assert _internals.call_under_way(qml.fourier.coefficients) is None
+
+
 def test_a_step_added_while_the_circuit_is_built_is_run():
     @qml.qnode(qml.device("default.mixed"))
     def node():

@@ -1,7 +1,7 @@
 """Rewrite a circuit so that its postselected measurements can be read at the end."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, count
 from typing import Any
@@ -13,8 +13,10 @@ from pennylane.measurements import CountsMP, MeasurementProcess
 from pennylane.operation import Operator
 from pennylane.ops import Conditional, MeasurementValue, MidMeasure
 from pennylane.ops.qubit import BasisStateProjector
+from pennylane.templates.core import SubroutineOp
 
 from qnn._arrays import is_traced
+from qnn._internals import call_under_way
 from qnn.errors import TooLargeError
 
 
@@ -27,6 +29,24 @@ def is_postselection(op: Operator) -> bool:
 
 def is_measurement(op: Operator) -> bool:
     return isinstance(op, MidMeasure | BasisStateProjector)
+
+
+def postselects(tape: qml.tape.QuantumScript) -> bool:
+    return any(map(is_postselection, opened(tape.operations)))
+
+
+def opened(operations: Sequence[Operator]) -> Iterator[Operator]:
+    """The operations, with each template that measures inside replaced by its gates."""
+    for op in operations:
+        # Of PennyLane's own operators, only these hold gates that a user chose.
+        holds_any = isinstance(op, SubroutineOp | qml.ops.Prod)
+        if (holds_any or not type(op).__module__.startswith("pennylane.")) and op.has_decomposition:
+            with qml.QueuingManager.stop_recording():
+                inside = list(opened(op.decomposition()))
+            if any(map(is_measurement, inside)):
+                yield from inside
+                continue
+        yield op
 
 
 @dataclass(frozen=True)
@@ -84,6 +104,7 @@ class Deferral:
             for measured in value.measurements
         }
         everywhere = all_wires(tape, device_wires)
+        tape = tape.copy(operations=map(_without_identities, tape.operations))
         self._used = set(tape.wires).difference(self._spent)
         self._idle = [wire for wire in everywhere if wire not in tape.wires.labels]
         numbers = (int(wire) for wire in everywhere if isinstance(wire, int | np.integer))
@@ -97,10 +118,7 @@ class Deferral:
         self.is_pure = not self._live
         self.n_wires = len(self._used.union(reserved))
         if device_wires and self.n_wires > len(device_wires):
-            raise TooLargeError(
-                f"With postselection deferred, the circuit needs {self.n_wires} wires, and the "
-                f"device has {len(device_wires)}. Give it more, or leave `wires` out."
-            )
+            raise _too_few_wires(self.n_wires, len(device_wires))
 
     def known_bit(self, wire: Hashable) -> int | None:
         """The bit that a wire of the new measurements shows in every successful shot, if any."""
@@ -224,6 +242,28 @@ def with_wires(measurement: MeasurementProcess, wires: Sequence[Hashable]) -> Me
     if isinstance(measurement, CountsMP):
         return qml.counts(wires=wires, all_outcomes=measurement.all_outcomes)
     return type(measurement)(wires=qml.wires.Wires(wires))
+
+
+def _too_few_wires(needed: int, given: int) -> TooLargeError:
+    remedy = "Give it more, or leave `wires` out."
+    if call_under_way(qml.RiemannianGradientOptimizer):
+        remedy = (
+            "RiemannianGradientOptimizer turns every wire of the device, and a postselected wire "
+            "needs a spare one to go on. Give the optimiser restriction=, a Hamiltonian of the "
+            "Pauli words to turn by, and the device a spare wire for each postselected one that "
+            "is used again."
+        )
+    return TooLargeError(
+        f"With postselection deferred, the circuit needs {needed} wires, and the device has "
+        f"{given}. {remedy}"
+    )
+
+
+def _without_identities(op: Operator) -> Operator:
+    """A Pauli rotation on only the wires that it turns, so that the rest can stay idle or spent."""
+    word = op.hyperparameters["pauli_word"] if type(op) is qml.PauliRot else ""
+    turned = {wire: letter for wire, letter in zip(op.wires, word, strict=False) if letter != "I"}
+    return qml.PauliRot(op.data[0], "".join(turned.values()), list(turned)) if turned else op
 
 
 def _values_read(measurement: MeasurementProcess) -> list[MeasurementValue]:

@@ -14,8 +14,10 @@ from pennylane.ops import MidMeasure
 from pennylane.tape import QuantumScript
 
 from qnn._internals import running_qnode
+from qnn.postselection import callers
+from qnn.postselection.deferral import postselects
 from qnn.postselection.host import Host
-from qnn.postselection.joint import Batch, postselects, unchanged
+from qnn.postselection.joint import Batch, unchanged
 from qnn.postselection.readers import SAMPLED
 from qnn.postselection.transform import defer_postselection
 from qnn.simulator.repairs import MIXES_ROWS_FROM
@@ -23,8 +25,9 @@ from qnn.simulator.repairs import MIXES_ROWS_FROM
 
 def postselector() -> Callable[[Hashable], Any]:
     """A function that postselects a wire on 0. The running QNode is refused unless that is safe."""
+    callers.refuse_tape_readers()
     qnode = running_qnode(qml.QNode.__call__)
-    if qnode is not None and defer_postselection not in qnode.compile_pipeline:
+    if _is_plain(qnode):
         pipeline = qnode.compile_pipeline
         # The check would come too late for gates from a decomposition, or after a gradient.
         decomposing = running_qnode(qml.QNode.construct) is not qnode
@@ -33,6 +36,10 @@ def postselector() -> Callable[[Hashable], Any]:
         if _check not in pipeline:
             pipeline.append(_check)
     return partial(qml.measure, postselect=0)
+
+
+def _is_plain(qnode: qml.QNode | None) -> bool:
+    return qnode is not None and defer_postselection not in qnode.compile_pipeline
 
 
 def _refuse() -> NoReturn:
@@ -47,11 +54,13 @@ def _refuse() -> NoReturn:
 def _check(tape: QuantumScript) -> Batch:
     qnode = running_qnode(qml.QNode.__call__)
     # An error in the quantum function leaves this step on the QNode, where a copy may inherit it.
-    if qnode is not None and defer_postselection not in qnode.compile_pipeline:
+    if _is_plain(qnode):
         if qnode.compile_pipeline[-1:] == qml.CompilePipeline(_check):
             qnode.compile_pipeline.pop()
-        if postselects(tape) and not _is_safe(qnode, tape):
-            _refuse()
+        if postselects(tape):
+            if not _is_safe(qnode, tape):
+                _refuse()
+            callers.require_finite_spectrum(tape)
     return unchanged(tape)
 
 

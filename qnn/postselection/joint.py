@@ -1,15 +1,13 @@
 """From a postselected tape to circuits with no postselection, and from their results to its own."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from operator import itemgetter
 from typing import Any
 
 import pennylane as qml
 from pennylane.measurements import MeasurementProcess, StateMeasurement, StateMP
-from pennylane.operation import Operator
 from pennylane.tape import QuantumScript
-from pennylane.templates.core import SubroutineOp
 
 from qnn._arrays import is_traced
 from qnn.devices.measured import differentiable_once
@@ -18,8 +16,8 @@ from qnn.postselection import readers
 from qnn.postselection.deferral import (
     Deferral,
     all_wires,
-    is_measurement,
-    is_postselection,
+    opened,
+    postselects,
     with_wires,
 )
 from qnn.postselection.host import Host
@@ -36,30 +34,9 @@ def unchanged(tape: QuantumScript) -> Batch:
     return [tape], itemgetter(0)
 
 
-def postselects(tape: QuantumScript) -> bool:
-    return any(map(is_postselection, _opened(tape.operations)))
-
-
-def _opened(operations: Sequence[Operator]) -> Iterator[Operator]:
-    """The operations, with each template that measures inside replaced by its gates."""
-    for op in operations:
-        # Of PennyLane's own operators, only these hold gates that a user chose.
-        holds_any = isinstance(op, SubroutineOp | qml.ops.Prod)
-        if (holds_any or not type(op).__module__.startswith("pennylane.")) and op.has_decomposition:
-            with qml.QueuingManager.stop_recording():
-                inside = list(_opened(op.decomposition()))
-            if any(map(is_measurement, inside)):
-                yield from inside
-                continue
-        yield op
-
-
 @qml.QueuingManager.stop_recording()
 def joint_circuits(tape: QuantumScript, host: Host) -> Batch:
     """The circuits that measure each result of `tape` jointly with its success."""
-    asks_success = any(isinstance(each, readers.SuccessMP) for each in tape.measurements)
-    if not (asks_success or postselects(tape)):
-        return unchanged(tape)
     deferral = deferral_on(host, tape)
     backprop = host.backpropagates(QuantumScript([], [qml.probs()], shots=tape.shots))
     traced = list(filter(is_traced, tape.get_parameters(trainable_only=False)))
@@ -77,7 +54,7 @@ def joint_circuits(tape: QuantumScript, host: Host) -> Batch:
     for setting in settings:
         all_readers.append([_reader(part, deferral, host, ask) for part in setting.parts])
         joints = [reader.joint for reader in all_readers[-1]]
-        new = QuantumScript(operations + setting.gates(), joints, shots=tape.shots)
+        new = QuantumScript([*operations, *setting.gates], joints, shots=tape.shots)
         parameters = new.get_parameters(trainable_only=False)
         new.trainable_params = qml.math.get_trainable_indices(parameters)
         tapes.append(new)
@@ -101,7 +78,7 @@ def deferral_on(host: Host, tape: QuantumScript, unitary: bool = False) -> Defer
                 "density_matrix, purity, vn_entropy and mutual_info. Return one of those in "
                 f"place of {type(measurement).__name__}."
             )
-    operations = list(_opened(tape.operations))
+    operations = list(opened(tape.operations))
     # PennyLane would take finite differences of a conditional gate, even with shots.
     conditional = (op for op in operations if isinstance(op, qml.ops.Conditional))
     trainable = any(qml.math.requires_grad(value) for op in conditional for value in op.data)
@@ -195,7 +172,7 @@ def _for_each_entry(combine: Callable[..., Any], shot_vector: Any, results: Any)
         except NoSurvivorsError as error:
             raise NoSurvivorsError(
                 f"Entry {index} of the shot vector failed, and each entry needs survivors of its "
-                f"own. {error} ShotAdaptiveOptimizer always takes single shots; use another."
+                f"own. {error}"
             ) from None
     return tuple(values)
 
@@ -240,5 +217,6 @@ def _run(tape: QuantumScript, host: Host) -> Any:
     device = host.device or qml.device("default.mixed" if noisy else "default.qubit")
     traced = any(map(is_traced, tape.get_parameters(trainable_only=False)))
     method = "best" if traced else None
-    tapes, finish = joint_circuits(tape, Host(device, method))
+    host = Host(device, method)
+    tapes, finish = joint_circuits(tape, host) if postselects(tape) else unchanged(tape)
     return finish(qml.execute(tapes, device, diff_method=method))

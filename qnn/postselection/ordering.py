@@ -11,9 +11,10 @@ from pennylane.tape import QuantumScript
 from pennylane.transforms.core import BoundTransform
 
 from qnn import _internals
-from qnn.postselection.deferral import is_measurement
+from qnn.postselection.callers import refuse_tape_readers
+from qnn.postselection.deferral import is_measurement, postselects
 from qnn.postselection.host import Host
-from qnn.postselection.joint import Batch, deferral_on, postselects, unchanged
+from qnn.postselection.joint import Batch, deferral_on, unchanged
 
 # These rewrite gates, and can neither read nor invert a measurement in mid-circuit.
 NEED_UNITARY = (
@@ -99,6 +100,7 @@ def undivided(tape: QuantumScript, host: Host, defer: bool) -> Batch:
     """The tape for tools that take it from a QNode and leave its postprocessing behind."""
     if not postselects(tape):
         return unchanged(tape)
+    refuse_tape_readers()
     operations = tape.operations
     marked = [PostselectedMP(each.obs, each.wires) for each in tape.measurements]
     if defer:
@@ -135,7 +137,7 @@ class PostselectedMP(
         raise ValueError(
             "This tape was taken from a QNode under defer_postselection, and would run without "
             "its division. qml.workflow.construct_batch(qnode, level='gradient') gives the tapes "
-            "and the function that divides. In place of QNSPSAOptimizer, use SPSAOptimizer."
+            "and the function that divides."
         )
 
     process_state = process_density_matrix = process_samples = process_counts = _refuse

@@ -4,48 +4,25 @@
 sharing wires once any observable is not a Pauli word, and leaves the rotations to the device.
 """
 
-from collections.abc import Hashable
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
 import pennylane as qml
 from pennylane.measurements import ExpectationMP, MeasurementProcess
-from pennylane.ops.qubit import BasisStateProjector
 
 from qnn import _arrays
 from qnn._arrays import is_traced
 from qnn.postselection.deferral import KnownWire
 from qnn.postselection.readers import OF_STATES
-
-Basis = dict[Hashable, Any]
-PAULIS = {"X": qml.X, "Y": qml.Y, "Z": qml.Z}
-LETTERS = {pauli: letter for letter, pauli in PAULIS.items()} | {qml.Identity: "Z"}
+from qnn.simulator.bases import Basis
 
 
-@dataclass
-class Setting:
-    """Measurements that one circuit serves.
+@dataclass(eq=False)
+class Setting(Basis):
+    """A basis, and the measurements that one circuit reads in it."""
 
-    Attributes:
-        basis: The Pauli letter that each wire is read in, or None if no other part may join.
-        parts: The measurements.
-    """
-
-    basis: Basis | None
     parts: list[MeasurementProcess] = field(default_factory=list)
-
-    def admits(self, basis: Basis | None) -> bool:
-        if basis is None or self.basis is None:
-            return False
-        return all(self.basis.get(wire, letter) == letter for wire, letter in basis.items())
-
-    def gates(self) -> list[qml.operation.Operator]:
-        """The rotations that take every part to the computational basis."""
-        if self.basis is None:
-            return self.parts[0].diagonalizing_gates()
-        paulis = (PAULIS[letter](wire) for wire, letter in self.basis.items() if letter != "Z")
-        return [gate for pauli in paulis for gate in pauli.diagonalizing_gates()]
 
 
 def place(part: MeasurementProcess, settings: list[Setting]) -> tuple[int, int]:
@@ -56,31 +33,13 @@ def place(part: MeasurementProcess, settings: list[Setting]) -> tuple[int, int]:
     """
     if part.obs is not None and any(map(is_traced, part.obs.data)):
         raise ValueError(f"Of a trainable observable, only expval can be deferred; got {part}.")
-    basis = _basis(part)
-    index = next((i for i, each in enumerate(settings) if each.admits(basis)), len(settings))
-    if index == len(settings):
-        settings.append(Setting(basis))
-    setting = settings[index]
-    if setting.basis is not None and basis is not None:
-        setting.basis |= basis
-    setting.parts.append(part)
-    return index, len(setting.parts) - 1
-
-
-def _basis(part: MeasurementProcess) -> Basis | None:
-    """The Pauli letters in which the eigenvalues of `part` are listed, if there are such."""
     if isinstance(part, OF_STATES):
-        # A rotation of any wire would show in the state.
-        return None
-    computational = dict.fromkeys(part.wires, "Z")
-    observable = part.obs.base if isinstance(part.obs, qml.ops.SProd) else part.obs
-    if observable is None or isinstance(observable, BasisStateProjector):
-        return computational
-    factors = observable.operands if isinstance(observable, qml.ops.Prod) else [observable]
-    letters = {factor.wires[0]: LETTERS.get(type(factor)) for factor in factors if factor.wires}
-    if len(letters) < len(factors) or None in letters.values():
-        return None
-    return computational | letters
+        # A rotation of any wire would show in the state, so no other part may join.
+        settings.append(setting := Setting(own_gates=[]))
+    else:
+        setting = Setting.for_measurement(part, settings)
+    setting.parts.append(part)
+    return settings.index(setting), len(setting.parts) - 1
 
 
 def terms(measurement: MeasurementProcess) -> list[tuple[Any, MeasurementProcess]]:

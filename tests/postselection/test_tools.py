@@ -13,6 +13,7 @@ from pennylane import gradients, noise, transforms
 from pennylane import numpy as pnp
 
 import qnn
+from tests.frameworks import torch
 from tests.postselection import reference
 
 X = np.array([0.7, 0.5])
@@ -238,6 +239,11 @@ def turned_last(angles, generators=(qml.RY,)):
     return fixed((generators[0], angles[0]))
 
 
+def turned_first(angles, generators=(qml.RY,)):
+    generators[0](angles[0], 0)
+    return fixed()
+
+
 def lowest_energy(function):
     """Exact, since a gate after the last postselection keeps its one frequency."""
     return -np.hypot(reference.value(function, [0.0]), reference.value(function, [np.pi / 2]))
@@ -253,6 +259,24 @@ def rotosolve(node):
 
 def rotoselect(node):
     return node(*qml.RotoselectOptimizer().step(node, [0.1], [qml.RZ]))
+
+
+def reconstructed(node):
+    fits = qml.fourier.reconstruct(node, nums_frequency={"angles": {(0,): 1}})(trainable([0.1]))
+    return fits["angles"][0,](1.3)
+
+
+def from_coefficients(node):
+    return qml.fourier.coefficients(node, 1, 1) @ np.exp(1.3j * np.array([0, 1, -1]))
+
+
+def riemannian_step(node, restriction=None):
+    return qml.RiemannianGradientOptimizer(node, 0.1, restriction).step()()
+
+
+def turned_downhill(function):
+    """A step along Y on wire 0, and one along X on the postselected wire, which gains nothing."""
+    return reference.value(function, (qml.RY, -0.4 * turning_rate()))
 
 
 def natural_step(node):
@@ -286,6 +310,15 @@ def run_batch(node):
     return value_and_gradient(run)
 
 
+def through_a_torch_layer(node):
+    node = node.update(func=lambda inputs, x: small(x))
+    layer = qml.qnn.TorchLayer(node, {"x": 2}).double()
+    layer.x.data = torch.tensor(X)
+    result = layer(torch.zeros(1).double())
+    result.backward()
+    return np.hstack([result.item(), layer.x.grad])
+
+
 KEEP_RESULTS = [
     *("cancel_inverses", "combine_global_phases", "commute_controlled", "compile"),
     *("defer_measurements", "diagonalize_measurements", "match_controlled_iX_gate"),
@@ -302,6 +335,13 @@ ASSUME_UNITARY = [
 DESCENTS = ["GradientDescent", "Momentum", "NesterovMomentum", "Adagrad", "RMSProp", "Adam"]
 BASIS = {"RX", "RY", "RZ", "CNOT", "GlobalPhase", "MidMeasureMP"}
 TWICE_H = qml.tape.QuantumScript([qml.H(0), qml.H(0)])
+
+FIT_A_SERIES = {
+    "RotosolveOptimizer": (rotosolve, lowest_energy),
+    "RotoselectOptimizer": (rotoselect, lowest_energy),
+    "reconstruct": (reconstructed, lambda function: value(function, [1.3])),
+    "coefficients": (from_coefficients, lambda function: value(function, [1.3])),
+}
 
 TRANSFORMS = {
     **{name: Row(getattr(transforms, name)) for name in KEEP_RESULTS},
@@ -396,13 +436,8 @@ OTHER_TOOLS = {
     "matrix": Row(use=lambda node: qml.matrix(node, [0, 1, 2])(X), expected="assumes a circuit"),
     "qnode_spectrum": Row(
         use=lambda node: qml.fourier.qnode_spectrum(node)(trainable()),
-        expected="PostselectedMP .* does not admit a Fourier spectrum",
+        expected="no finite Fourier spectrum",
         function=rotated,
-    ),
-    "coefficients": Row(
-        use=lambda node: qml.fourier.coefficients(node, 2, 1),
-        expected=lambda function: qml.fourier.coefficients(partial(value, function), 2, 1),
-        function=small,
     ),
     "batch_partial": Row(
         use=lambda node: qml.batch_partial(node, bias=trainable(0.5))(trainable()),
@@ -425,36 +460,60 @@ OTHER_TOOLS = {
     "MomentumQNGOptimizerQJIT under jax": compiled_step(qml.MomentumQNGOptimizerQJIT),
     "QNSPSAOptimizer": Row(
         use=lambda node: qml.QNSPSAOptimizer().step_and_cost(node, trainable()),
-        expected="use SPSAOptimizer",
+        expected="Use SPSAOptimizer",
         function=rotated,
     ),
     **{
         f"ShotAdaptiveOptimizer sampling {sampling}": Row(
             use=lambda node, s=sampling: qml.ShotAdaptiveOptimizer(50, s).step(node, trainable()),
-            expected="ShotAdaptiveOptimizer .* use another",
+            expected="single shots. Use SPSAOptimizer",
             options={"shots": 100},
         )
         for sampling in (None, "weighted_random_sampling")
     },
-    # These two take a QNode for any function, and cannot know of gates before a postselection.
-    "RotosolveOptimizer": Row(use=rotosolve, expected=lowest_energy, function=turned_last),
-    "RotoselectOptimizer": Row(use=rotoselect, expected=lowest_energy, function=turned_last),
+    **{
+        f"{name} after the postselection": Row(use=use, expected=answer, function=turned_last)
+        for name, (use, answer) in FIT_A_SERIES.items()
+    },
+    **{
+        f"{name} before it": Row(
+            use=use, expected=f"{name} assumes a finite", function=turned_first
+        )
+        for name, (use, _) in FIT_A_SERIES.items()
+    },
     "AdaptiveOptimizer": Row(
         use=adaptive,
         expected=lambda function: reference.value(function, (qml.RY, -0.1 * turning_rate())),
         function=fixed,
     ),
-    # It turns every wire of the device, the postselected one too, so none is left to go on with.
     "RiemannianGradientOptimizer": Row(
-        use=lambda node: qml.RiemannianGradientOptimizer(node).step(),
-        expected="needs 3 wires",
+        use=riemannian_step,
+        expected="needs 3 wires.* restriction=",
         function=fixed,
         device=partial(qml.device, "default.qubit", 2),
     ),
+    **{
+        f"RiemannianGradientOptimizer as its error advises, on {n_wires} wires": Row(
+            use=partial(riemannian_step, restriction=qml.Hamiltonian([1.0] * len(words), words)),
+            expected=turned_downhill,
+            function=fixed,
+            device=partial(qml.device, "default.qubit", n_wires),
+        )
+        for n_wires, words in ((2, [qml.Y(0)]), (3, [qml.Y(0), qml.X(1)]))
+    },
+    "TorchLayer": Row(use=through_a_torch_layer, function=small),
 }
 NOT_IN_THE_TABLE = {
     # PennyLane itself refuses these on any QNode, or on any of these circuits.
-    *("dynamic_one_shot", "gridsynth", "pulse_odegen", "stoch_pulse_grad", "rowcol"),
+    *("dynamic_one_shot", "gridsynth", "rowcol"),
+    # These take only tapes, and are tested as a QNode's diff_method in test_pulses.py.
+    *("pulse_odegen", "stoch_pulse_grad"),
+    # These take tapes or arrays, and no QNode.
+    *("jvp", "batch_jvp", "compute_jvp_multi", "compute_jvp_single", "finite_diff_jvp"),
+    *("vjp", "batch_vjp", "compute_vjp_multi", "compute_vjp_single", "finite_diff_coeffs"),
+    *("generate_shift_rule", "generate_multi_shift_rule", "eigvals_to_frequencies"),
+    *("generate_shifted_tapes", "generate_multishifted_tapes"),
+    *("mark", "get_spectrum", "join_spectra"),
     # This is for continuous variables.
     "param_shift_cv",
     # These need more wires. The first is treated as the other pattern matchers are.
@@ -481,7 +540,7 @@ def test_right_or_refused(name, order):
         np.testing.assert_allclose(row.use(node), row.expected(row.function), atol=row.tolerance)
 
 
-def test_the_table_has_every_public_transform_and_optimiser():
+def test_the_table_has_every_public_transform_gradient_tool_and_optimiser():
     modules = (qml, transforms, gradients, noise, qml.fourier, qml.shadows, qml.qcut, qml.debugging)
     kind = transforms.core.Transform
     public = {
@@ -490,5 +549,8 @@ def test_the_table_has_every_public_transform_and_optimiser():
         for name, tool in vars(module).items()
         if (isinstance(tool, kind) and tool.tape_transform) or "Optimizer" in name
     }
+    # Many tools here are plain functions or classes.
+    for module in (gradients, qml.fourier, qml.optimize):
+        public |= {name for name, tool in vars(module).items() if callable(tool) and name[0] != "_"}
     covered = {name.split()[0] for name in TRANSFORMS | OTHER_TOOLS}
     assert public - covered - NOT_IN_THE_TABLE == set()
