@@ -120,7 +120,8 @@ def posting_once(backend: Any) -> Iterator[None]:
     """Stop the Runtime from posting a job again after a server error: the first may be running."""
     from urllib3.util import Retry
 
-    http = backend.service._get_api_client(ibm_instance(backend))._session
+    # Jobs go through the service's active client, whichever instance the backend is of.
+    http = backend.service._get_api_client()._session
     adapter = http.get_adapter(http.base_url)
     own = adapter.max_retries
     # urllib3's own class repeats every method but POST.
@@ -138,6 +139,14 @@ def posting_once(backend: Any) -> Iterator[None]:
 def set_cache(dispatcher: Any, cache: Any) -> None:
     """Give a compiled function a cache other than the one that `cache=True` would."""
     dispatcher._cache = cache
+
+
+def load_cached(cache: Any, signature: Any, context: Any) -> Any:
+    """A function's machine code from its cache, without first importing numba's whole compiler."""
+    from numba.core.runtime import rtsys
+
+    rtsys.initialize(context)
+    return cache._load_overload(signature, context)
 
 
 # autograd, torch and jax

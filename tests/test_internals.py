@@ -9,7 +9,7 @@ import numba
 import numpy as np
 import pennylane as qml
 import pytest
-from numba.core.caching import NullCache
+from numba.core.caching import FunctionCache, NullCache
 from pennylane_qiskit import qiskit_session
 from qiskit_ibm_runtime import QiskitRuntimeService
 from qiskit_ibm_runtime.api.session import RetrySession
@@ -143,7 +143,7 @@ def test_the_runtime_keeps_its_http_session_in_get_api_client_session(monkeypatc
             return {}
 
     client = client_class(Parameters())
-    service._api_clients = {"crn:mine": client}
+    service._active_api_client = client
     backend = Service().backend("ibm_here")
     backend._service = service
     adapter = client._session.get_adapter("https://")
@@ -204,3 +204,15 @@ def test_numba_asks_the_cache_that_it_is_given():
     _internals.set_cache(double, Cache())
     assert double(2) == 4
     assert len(asked) == 1
+
+
+def test_numba_loads_from_its_cache_without_refreshing_the_compiler(tmp_path, monkeypatch):
+    def double(x):
+        return 2 * x
+
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    compiled = numba.njit(cache=True)(double)
+    compiled(2)
+    [signature], context = compiled.signatures, compiled.targetctx
+    monkeypatch.setattr(context, "refresh", None)
+    assert _internals.load_cached(FunctionCache(double), signature, context).entry_point(3) == 6

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pennylane as qml
 from pennylane.allocation import Deallocate
-from pennylane.measurements import CountsMP, MeasurementProcess
+from pennylane.measurements import CountsMP, MeasurementProcess, SampleMP
 from pennylane.operation import Operator
 from pennylane.ops import Conditional, MeasurementValue, MidMeasure
-from pennylane.ops.qubit import BasisStateProjector
+from pennylane.ops.qubit import BasisStateProjector, StateVectorProjector
 from pennylane.templates.core import SubroutineOp
 
 from qnn._arrays import is_traced
-from qnn._internals import call_under_way
+from qnn._internals import call_under_way, sample_dtype
 from qnn.errors import TooLargeError
 
 
@@ -35,18 +35,27 @@ def postselects(tape: qml.tape.QuantumScript) -> bool:
     return any(map(is_postselection, opened(tape.operations)))
 
 
-def opened(operations: Sequence[Operator]) -> Iterator[Operator]:
-    """The operations, with each template that measures inside replaced by its gates."""
+def opened(operations: Iterable[Operator]) -> Iterator[Operator]:
+    """The operations, with each one that measures inside replaced by its gates and measurements."""
     for op in operations:
-        # Of PennyLane's own operators, only these hold gates that a user chose.
-        holds_any = isinstance(op, SubroutineOp | qml.ops.Prod)
-        if (holds_any or not type(op).__module__.startswith("pennylane.")) and op.has_decomposition:
-            with qml.QueuingManager.stop_recording():
-                inside = list(opened(op.decomposition()))
-            if any(map(is_measurement, inside)):
-                yield from inside
-                continue
-        yield op
+        inside = list(opened(_parts(op))) if _may_measure_inside(op) else []
+        yield from inside if any(map(is_measurement, inside)) else [op]
+
+
+def _may_measure_inside(op: Operator) -> bool:
+    # Of PennyLane's own operators, only these project, or hold gates that a user chose.
+    known = isinstance(op, StateVectorProjector | SubroutineOp | qml.ops.Prod)
+    return known or not type(op).__module__.startswith("pennylane.")
+
+
+@qml.QueuingManager.stop_recording()
+def _parts(op: Operator) -> list[Operator]:
+    if not isinstance(op, StateVectorProjector):
+        return op.decomposition() if op.has_decomposition else []
+    # default.qubit postselects on the state, which these gates turn to |0…0⟩.
+    turn = op.diagonalizing_gates()
+    zeros = qml.Projector([0] * len(op.wires), op.wires)
+    return [*turn, zeros, *map(qml.adjoint, reversed(turn))]
 
 
 @dataclass(frozen=True)
@@ -199,7 +208,9 @@ class Deferral:
             self.operations.append(Conditional(left, gate))
         else:
             controls = [self._record[each] for each in unknown]
-            self.operations += [qml.ctrl(gate, controls, bits) for bits, on in left.items() if on]
+            cases = [bits for bits, on in left.items() if on]
+            parts = _controllable(gate)
+            self.operations += [qml.ctrl(part, controls, bits) for bits in cases for part in parts]
 
     def _moved_measurement(self, measurement: MeasurementProcess) -> MeasurementProcess:
         if measurement.mv is not None:
@@ -241,6 +252,8 @@ def with_wires(measurement: MeasurementProcess, wires: Sequence[Hashable]) -> Me
         return measurement
     if isinstance(measurement, CountsMP):
         return qml.counts(wires=wires, all_outcomes=measurement.all_outcomes)
+    if isinstance(measurement, SampleMP):
+        return qml.sample(wires=wires, dtype=sample_dtype(measurement))
     return type(measurement)(wires=qml.wires.Wires(wires))
 
 
@@ -264,6 +277,13 @@ def _without_identities(op: Operator) -> Operator:
     word = op.hyperparameters["pauli_word"] if type(op) is qml.PauliRot else ""
     turned = {wire: letter for wire, letter in zip(op.wires, word, strict=False) if letter != "I"}
     return qml.PauliRot(op.data[0], "".join(turned.values()), list(turned)) if turned else op
+
+
+def _controllable(gate: Operator) -> list[Operator]:
+    """PennyLane finds no shift rule for these rotations under a control, but does for RZ."""
+    if not isinstance(gate, qml.PauliRot | qml.MultiRZ):
+        return [gate]
+    return [part for each in gate.decomposition() for part in _controllable(each)]
 
 
 def _values_read(measurement: MeasurementProcess) -> list[MeasurementValue]:

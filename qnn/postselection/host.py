@@ -17,6 +17,7 @@ class Host:
     device: Any = None
     diff_method: Any = None
     max_diff: int = 1
+    mcm_method: str | None = None
     # Wires that the gradient method needs for itself.
     reserved: tuple[Hashable, ...] = ()
 
@@ -24,7 +25,8 @@ class Host:
     def of(cls, qnode: qml.QNode) -> "Host":
         aux_wire = qnode.gradient_kwargs.get("aux_wire")
         reserved = () if aux_wire is None else qml.wires.Wires(aux_wire).labels
-        return cls(qnode.device, qnode.diff_method, qnode.execute_kwargs["max_diff"], reserved)
+        max_diff, mcm_method = (qnode.execute_kwargs[key] for key in ("max_diff", "mcm_method"))
+        return cls(qnode.device, qnode.diff_method, max_diff, mcm_method, reserved)
 
     @property
     def wires(self) -> tuple[Hashable, ...] | None:
@@ -41,6 +43,10 @@ class Host:
     def mixed(self) -> bool:
         """Whether the device simulates density matrices."""
         return bits_per_wire(self.device) == 2
+
+    def measures_in_place(self, tape: QuantumScript) -> bool:
+        """Whether a simulator can measure in mid-circuit without a wire for the outcome."""
+        return bool(tape.shots) and not self.mixed and self.mcm_method != "deferred"
 
     def backpropagates(self, tape: QuantumScript) -> bool:
         """Whether the framework itself differentiates the simulation of `tape`."""

@@ -82,10 +82,10 @@ def deferral_on(host: Host, tape: QuantumScript, unitary: bool = False) -> Defer
     # PennyLane would take finite differences of a conditional gate, even with shots.
     conditional = (op for op in operations if isinstance(op, qml.ops.Conditional))
     trainable = any(qml.math.requires_grad(value) for op in conditional for value in op.data)
-    # Without shots the device would take the wires itself, and not say how many it lacks, nor
-    # where they are in its state.
+    # A device that takes the wires itself does not say how many it lacks, nor where they are in
+    # its state.
     of_states = any(isinstance(each, OF_STATES) for each in tape.measurements)
-    left_to_device = bool(tape.shots) or (host.wires is None and not of_states)
+    left_to_device = host.measures_in_place(tape) or (host.wires is None and not of_states)
     whole = QuantumScript(operations, tape.measurements, shots=tape.shots)
     dynamic = host.hardware or (left_to_device and not trainable)
     return Deferral(

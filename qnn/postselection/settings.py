@@ -10,6 +10,7 @@ from typing import Any
 
 import pennylane as qml
 from pennylane.measurements import ExpectationMP, MeasurementProcess
+from pennylane.operation import Operator
 
 from qnn import _arrays
 from qnn._arrays import is_traced
@@ -35,7 +36,7 @@ def place(part: MeasurementProcess, settings: list[Setting]) -> tuple[int, int]:
         raise ValueError(f"Of a trainable observable, only expval can be deferred; got {part}.")
     if isinstance(part, OF_STATES):
         # A rotation of any wire would show in the state, so no other part may join.
-        settings.append(setting := Setting(own_gates=[]))
+        settings.append(setting := Setting(closed=True))
     else:
         setting = Setting.for_measurement(part, settings)
     setting.parts.append(part)
@@ -47,24 +48,39 @@ def terms(measurement: MeasurementProcess) -> list[tuple[Any, MeasurementProcess
     observable = measurement.obs
     if not isinstance(measurement, ExpectationMP) or observable is None:
         return [(None, measurement)]
-    if isinstance(observable, qml.SparseHamiltonian):
-        observable = qml.pauli_decompose(observable.matrix(), wire_order=observable.wires)
     composite = isinstance(observable, qml.ops.CompositeOp | qml.ops.SProd)
     weights, operators = observable.terms() if composite else ([None], [observable])
     found = []
     for weight, operator in zip(weights, operators, strict=True):
-        if any(map(is_traced, operator.data)):
-            found += _pauli_terms(operator if weight is None else qml.s_prod(weight, operator))
-        else:
+        if _has_usable_eigenbasis(operator):
             found.append((weight, operator))
+        else:
+            scale = 1 if weight is None else weight
+            found += [(scale * share, word) for share, word in _pauli_terms(operator)]
     # A constant is read as any other term, which gives it the shape of a batch.
     constant = qml.Identity([KnownWire(None, 0)])
-    return [(weight, qml.expval(each if each.wires else constant)) for weight, each in found]
+    return [
+        (weight, qml.expval(each if each.wires else constant))
+        for weight, each in found or [(0.0, constant)]
+    ]
 
 
-def _pauli_terms(operator: qml.operation.Operator) -> list[tuple[Any, Any]]:
-    """Every Pauli word with its weight, which keeps a gradient that eigenvectors would lose."""
+def _has_usable_eigenbasis(operator: Operator) -> bool:
+    """Eigenvectors would lose a gradient, and a term of a Hermitian sum need not be Hermitian."""
+    if any(map(is_traced, operator.data)):
+        return False
+    return operator.has_diagonalizing_gates and (
+        operator.is_verified_hermitian or not operator.has_matrix
+    )
+
+
+def _pauli_terms(operator: Operator) -> list[tuple[Any, Operator]]:
+    """An operator as Pauli words, each with its weight, which may be complex."""
     matrix, wires, found = qml.matrix(operator), operator.wires, []
+    if not is_traced(matrix):
+        words = qml.pauli_decompose(matrix, wire_order=wires, pauli=True, check_hermitian=False)
+        return [(weight, word.operation()) for word, weight in words.items()]
+    # PennyLane drops a word whose weight is 0, and its derivative with it.
     for letters in product("IXYZ", repeat=len(wires)):
         word = qml.pauli.PauliWord(dict(zip(wires, letters, strict=True)))
         overlap = (matrix + 0j) * _arrays.like(word.to_mat(wires).T, matrix + 0j)

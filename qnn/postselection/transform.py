@@ -1,6 +1,7 @@
 """`defer_postselection`, and the QNode that keeps it behind every other transform."""
 
 import copy
+from dataclasses import replace
 from functools import wraps
 from types import FunctionType
 from typing import Any
@@ -183,7 +184,9 @@ class _InspectedPipeline(qml.CompilePipeline):
         if not isinstance(levels, slice):
             return found
         steps = _other_steps(found)
-        host, draws_deferred = Host(self.qnode.device), self.qnode.draws_deferred
+        # Whoever runs these tapes chooses how to differentiate them.
+        host = replace(Host.of(self.qnode), diff_method=None)
+        draws_deferred = self.qnode.draws_deferred
         if _internals.is_whole_run(levels, len(self)):
             if draws_deferred:
                 return ending_with(defer_postselection(host=host), steps)

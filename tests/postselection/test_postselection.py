@@ -343,3 +343,68 @@ def test_a_constant_has_the_shape_of_its_batch():
         return qml.expval(2 * qml.I())
 
     assert deferred(circuit)(np.array([0.1, 0.2])).tolist() == [2, 2]
+
+
+def test_a_projector_onto_any_state_postselects():
+    def circuit(x):
+        qml.RY(x, 0), qml.CRX(1.0, [0, 1])
+        qml.Projector(np.array([0.6, 0.8j]), 1)
+        qml.CNOT([1, 0])
+        return qml.expval(qml.Z(0) + qml.Y(1) @ qml.X(0))
+
+    assert deferred(circuit)(0.7) == pytest.approx(reference.value(circuit, 0.7))
+    found = qml.grad(deferred(circuit))(pnp.array(0.7))
+    assert found == pytest.approx(reference.gradient(circuit, 0.7))
+
+
+SUMS = {
+    "products": lambda: qml.H(0) @ qml.Y(0) @ qml.Z(0) + qml.Z(0) @ qml.Y(0) @ qml.H(0),
+    "a commutator": lambda: 1j * (qml.H(0) @ qml.Z(0) - qml.Z(0) @ qml.H(0)),
+    "unitaries": lambda: 1j * (qml.T(0) - qml.adjoint(qml.T(0))),
+    "a sparse matrix": lambda: qml.SparseHamiltonian(csr_matrix([[0, 1], [1, 2]]), 0) + qml.Y(0),
+}
+
+
+@pytest.mark.parametrize("name", SUMS)
+def test_sums_whose_terms_are_no_observables(name):
+    def circuit(observable):
+        qml.RX(0.7, 0), qml.CRX(1.1, [0, 1])
+        qml.measure(1, postselect=0)
+        return qml.expval(observable())
+
+    expected = reference.value(circuit, SUMS[name])
+    assert abs(expected) > 0.1
+    assert deferred(circuit)(SUMS[name]) == pytest.approx(expected)
+    assert deferred(circuit)(lambda: qml.Hamiltonian([], [])) == 0
+
+
+def retried(x):
+    qml.H(2)
+    qml.cond(qml.measure(2), qml.PauliRot)(x, "XY", [1, 2])
+    qnn.rus_neuron([], 0.9, [], [0], 1, tries=2)
+    return qml.expval(qml.Z(1))
+
+
+def test_shifts_of_a_conditional_pauli_rotation():
+    found = qml.grad(deferred(retried))(pnp.array(0.7))
+    assert found == pytest.approx(reference.gradient(retried, 0.7))
+
+
+@pytest.mark.parametrize(
+    ("device", "method"), [("default.mixed", None), ("default.qubit", "deferred")]
+)
+def test_a_device_that_needs_wires_for_outcomes_even_with_shots(device, method):
+    options = {"shots": 4000, "mcm_method": method}
+    with pytest.raises(qnn.TooLargeError, match="needs 5 wires"):
+        deferred(retried, device, 3, **options)(0.7)
+    found = deferred(retried, device, ["a", 0, 1, 2, "b"], **options)(0.7)
+    assert found == pytest.approx(reference.value(retried, 0.7), abs=0.06)
+
+
+def test_samples_of_all_wires_keep_their_type():
+    def circuit():
+        qml.X(0), qml.measure(1, postselect=0)
+        return qml.sample(dtype="int8")
+
+    found = deferred(circuit, shots=2)()
+    assert (found.dtype, found.tolist()) == (np.int8, [[1, 0], [1, 0]])
