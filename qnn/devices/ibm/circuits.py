@@ -1,8 +1,9 @@
 """From a tape to a transpiled circuit, whose angles are bound afterwards."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
 from itertools import count, groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -29,11 +30,13 @@ class Shape(NamedTuple):
     """All that transpiling depends on. Each gate's `angles` are columns of the angle matrix.
 
     A shot has one bit for each wire in `read`, then one for each mid-circuit measurement.
+    `layout` is the physical qubit of each wire, if the user chose them.
     """
 
     n_wires: int
     gates: tuple[NamedGate, ...]
     read: tuple[int, ...]
+    layout: tuple[int, ...] | None = None
 
     @property
     def n_bits(self) -> int:
@@ -47,13 +50,20 @@ class Shape(NamedTuple):
 class FlatTape:
     """A preprocessed tape, taken apart into a shape and rows of angles.
 
+    Args:
+        tape: The tape.
+        simplify: Whether to remove the gates that cannot change what is measured.
+        qubits_of: Gives the shape's `layout` from the labels of its wires.
+
     Attributes:
         shape: The circuit without its angles.
         angles: Shape (rows, angles).
         columns: For each measurement, the bits of a shot that it reads.
     """
 
-    def __init__(self, tape: qml.tape.QuantumScript, *, simplify: bool) -> None:
+    def __init__(
+        self, tape: qml.tape.QuantumScript, simplify: bool, qubits_of: Any = lambda labels: None
+    ) -> None:
         self.tape = tape
         self.shots = int(tape.shots.total_shots)
         # Sorted, so that the numbering does not depend on which input bits are set.
@@ -75,18 +85,31 @@ class FlatTape:
             gate._replace(angles=tuple(next(counter) for _ in gate.angles)) for gate in gates
         )
 
-        on_wires = (mp.wires for mp in tape.measurements if mp.mv is None)
-        read = list(qml.wires.Wires.all_wires(list(on_wires))) or labels[:1]
-        self.shape = Shape(len(labels), tuple(numbered), tuple(index[label] for label in read))
-        self.columns = [self._columns(mp, read) for mp in tape.measurements]
+        order = rewriting.measurement_order(tape.operations)
+        sources = [_sources(mp, order) for mp in tape.measurements]
+        ends = dict.fromkeys(each for own in sources for each in own if each in index)
+        read = list(ends) or labels[:1]
+        columns = {label: column for column, label in enumerate(read)}
+        columns |= {_Midway(uid): len(read) + position for uid, position in order.items()}
+        self.columns = [[columns[each] for each in own] for own in sources]
+        positions = tuple(index[label] for label in read)
+        self.shape = Shape(len(labels), tuple(numbered), positions, qubits_of(labels))
 
-    def _columns(self, mp: Any, read: list[Any]) -> list[int]:
-        if mp.mv is None:
-            return [read.index(label) for label in mp.wires]
-        order = rewriting.measurement_order(self.tape.operations)
-        values = [mp.mv] if isinstance(mp.mv, MeasurementValue) else mp.mv
-        measures = (measure for value in values for measure in value.measurements)
-        return [len(read) + order[measure.meas_uid] for measure in measures]
+
+@dataclass(frozen=True)
+class _Midway:
+    """The bit of a mid-circuit measurement, where a wire's label stands for its final bit."""
+
+    uid: Any
+
+
+def _sources(mp: Any, order: Mapping[Any, int]) -> list[Any]:
+    """What a measurement reads. A deferred mid-circuit result is on a wire like any other."""
+    if mp.mv is None:
+        return list(mp.wires)
+    values = [mp.mv] if isinstance(mp.mv, MeasurementValue) else mp.mv
+    measures = (measure for value in values for measure in value.measurements)
+    return [_Midway(m.meas_uid) if m.meas_uid in order else m.wires[0] for m in measures]
 
 
 def empty_circuit(n_qubits: int, n_bits: int) -> QuantumCircuit:
@@ -107,6 +130,8 @@ def to_qiskit(shape: Shape, mid_measure: Any = None) -> QuantumCircuit:
                     circuit.append(mid_measure or Measure(), gate.wires, [next(unwritten)])
                 elif gate.name == "Reset":
                     circuit.reset(gate.wires[0])
+                elif gate.name == "Barrier":
+                    circuit.barrier(gate.wires)
                 else:
                     kind = QISKIT_OPERATION_MAP[gate.name]
                     circuit.append(kind(*(angles[i] for i in gate.angles)), gate.wires)

@@ -4,6 +4,7 @@ import math
 import uuid
 import warnings
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,22 +13,19 @@ import pennylane as qml
 from pennylane.devices import ExecutionConfig
 from pennylane.measurements import Shots
 from pennylane_qiskit.remote import RemoteDevice
-from qiskit import QuantumCircuit, transpile
 
 from qnn import _checks
 from qnn.devices.ibm import caps, jobs, preprocess, results, simulation
 from qnn.devices.ibm.backends import TWIRLS_CONDITIONS, Connection, GatesOnly, Machine
-from qnn.devices.ibm.circuits import MID_MEASURE, FlatTape, Shape, Transpiled, to_qiskit
+from qnn.devices.ibm.circuits import MID_MEASURE, FlatTape, Shape, Transpiled
 from qnn.devices.ibm.gates import DEFER, NamedGate
 from qnn.devices.ibm.jobs import Job, JobError, Options
 from qnn.devices.ibm.packing import Packing, Pub
 from qnn.devices.ibm.plan import Plan, current_dry_run, dry_run
+from qnn.devices.ibm.transpiling import Transpiler
 from qnn.simulator.shifts import repaired_gradient
 
 __all__ = ["IBMDevice", "JobError", "Plan", "dry_run"]
-
-_KEPT_SHAPES = 512
-_ROUTINGS, _MOST_REROUTED_WIRES = 4, 32
 
 
 class IBMDevice(RemoteDevice):
@@ -56,10 +54,11 @@ class IBMDevice(RemoteDevice):
         session: A `Batch` or `Session`. One opened in a `with` block is also honoured.
         options: Any other options of the Runtime's `SamplerV2`.
         **transpile_options: For `qiskit.transpile`. `optimization_level=0` also turns off
-            qnn's own removal of gates.
+            qnn's own removal of gates. `initial_layout` lists a qubit for each of `wires`.
 
     Attributes:
         job_ids: The id of each job that this device has sent.
+        any_labels: Whether `wires` was left open.
 
     Example:
         >>> device = qnn.IBMDevice("ibm:fake_fez", readout_mitigation=True, seed=0)
@@ -108,13 +107,13 @@ class IBMDevice(RemoteDevice):
             if limit is None and not connection.hardware:
                 self._caps[unit] = caps.Cap(unit, math.inf)
         self._default_shots = Shots(None if shots is None else _checks.integer("shots", shots))
-        self._transpiling = {"optimization_level": 3, "seed_transpiler": 0, **transpile_options}
+        self._transpiler = Transpiler(transpile_options)
         self.any_labels = wires is None
         self.job_ids: list[str] = []
         size = SimpleNamespace(num_qubits=connection.backend.num_qubits)
         # The connection alone may hold what leads to the account, so the plugin gets only a size.
         super().__init__(
-            size.num_qubits if wires is None else wires, size, session=session, **self._transpiling
+            size.num_qubits if wires is None else wires, size, session=session, **transpile_options
         )
 
     def __repr__(self) -> str:
@@ -213,8 +212,9 @@ class IBMDevice(RemoteDevice):
             return self.execute([circuits])[0]
         totals = current_dry_run(self._connection.hardware)
         machine, options = Machine.of(self.backend), self._options
-        simplify = self._transpiling["optimization_level"] != 0
-        tapes = [FlatTape(tape, simplify=simplify) for tape in circuits]
+        transpiler = self._transpiler
+        qubits_of = partial(transpiler.qubits_of, wires=None if self.any_labels else self.wires)
+        tapes = [FlatTape(tape, transpiler.simplifies, qubits_of) for tape in circuits]
         for tape in tapes:
             results.require_room(tape)
         packing = Packing(tapes, self._transpiled, self._chip, options.billed_shots, self._mitigate)
@@ -251,7 +251,7 @@ class IBMDevice(RemoteDevice):
     @property
     def _chip(self) -> Any:
         """What circuits are packed on; None if they must stay where the transpiler puts them."""
-        packs = self._packs and self._transpiling.get("initial_layout") is None
+        packs = self._packs and self._transpiler.layout is None
         return Machine.of(self.backend).chip if packs else None
 
     def _transpiled(self, shape: Shape) -> Transpiled:
@@ -262,15 +262,7 @@ class IBMDevice(RemoteDevice):
             not self._connection.simulated
             or (self._noise and simulation.is_plain_fake(self.backend))
         )
-        key = shape, short, repr(sorted(self._transpiling.items()))
-        transpiled = machine.transpiled.pop(key, None)
-        if transpiled is None:
-            mid_measure = machine.target.operation_from_name(MID_MEASURE) if short else None
-            transpiled = Transpiled(shape, self._transpile(shape, mid_measure), machine.target)
-        machine.transpiled[key] = transpiled
-        if len(machine.transpiled) > _KEPT_SHAPES:
-            machine.transpiled.popitem(last=False)
-        return transpiled
+        return self._transpiler(shape, machine, self.compile_backend, short)
 
     def _refuse_what_cannot_run(self, shape: Shape, target: Any) -> None:
         name = self._connection.name
@@ -291,26 +283,3 @@ class IBMDevice(RemoteDevice):
                 "IBM rejects dynamical decoupling with gates that depend on a measurement. "
                 "Turn dynamical_decoupling off, or use tries=1."
             )
-
-    def _transpile(self, shape: Shape, mid_measure: Any) -> QuantumCircuit:
-        always = shape._replace(gates=tuple(gate._replace(when=None) for gate in shape.gates))
-        circuit = self._best_routed(to_qiskit(always, mid_measure))
-        if not shape.dynamic:
-            return circuit
-        # Qiskit lays out without looking inside conditions, which can scatter their qubits.
-        layout = circuit.layout and circuit.layout.initial_index_layout(filter_ancillas=True)
-        options = {"initial_layout": layout, **self._transpiling}
-        return transpile(to_qiskit(shape, mid_measure), self.compile_backend, **options)
-
-    def _best_routed(self, logical: QuantumCircuit) -> QuantumCircuit:
-        """Routing is random, and its number of gates varies by about a tenth between seeds."""
-        [first] = self.compile_circuits([logical])
-        routed = first.layout is not None and first.layout.final_layout is not None
-        if not routed or logical.num_qubits > _MOST_REROUTED_WIRES:
-            return first
-        seed = self._transpiling["seed_transpiler"] or 0
-        others = (
-            transpile(logical, self.compile_backend, **{**self._transpiling, "seed_transpiler": s})
-            for s in range(seed + 1, seed + _ROUTINGS)
-        )
-        return min(first, *others, key=QuantumCircuit.num_nonlocal_gates)

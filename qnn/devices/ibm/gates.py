@@ -22,7 +22,14 @@ PLUGIN_GATES = {name for name in QISKIT_OPERATION_MAP if hasattr(qml, name)} - {
     "QubitUnitary",
     "StatePrep",
 }
-ACCEPTED = PLUGIN_GATES | {"GlobalPhase", "IsingXY", "MidMeasureMP", "MultiRZ", "PauliRot"}
+ACCEPTED = PLUGIN_GATES | {
+    "Barrier",
+    "GlobalPhase",
+    "IsingXY",
+    "MidMeasureMP",
+    "MultiRZ",
+    "PauliRot",
+}
 CONTROLLED = {
     "CNOT": "PauliX",
     "CY": "PauliY",
@@ -93,7 +100,9 @@ def flatten(ops: Sequence[qml.operation.Operator], index: Mapping[Any, int]) -> 
             if len(values) == 1:
                 when = (measured[op.meas_val.measurements[0].meas_uid], values[0])
             op = op.base
-        gates += _named_gates(op, tuple(index[label] for label in op.wires), when)
+        # A barrier that names no wires crosses them all.
+        labels = op.wires or (index if op.name == "Barrier" else ())
+        gates += _named_gates(op, tuple(index[label] for label in labels), when)
     return gates
 
 
@@ -112,7 +121,7 @@ def _named_gates(
         word = op.hyperparameters["pauli_word"]
         wires = tuple(wire for wire, letter in zip(wires, word, strict=True) if letter != "I")
         name = _PAULI_ROTATIONS.get(word.replace("I", ""), "MultiRZ")
-    if name in ("GlobalPhase", "Identity") or not wires:
+    if name in ("GlobalPhase", "Identity") or not wires or op.hyperparameters.get("only_visual"):
         return
     if name == "MidMeasureMP":
         yield NamedGate("Measure", wires)

@@ -1,14 +1,18 @@
 """Put pubs into as few Sampler jobs as IBM allows, price them, send them once, and wait."""
 
 import copy
+import logging
 import math
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
+from http import HTTPStatus
 from typing import Any, NamedTuple
 
 import numpy as np
 from qiskit.circuit import Parameter
 from qiskit_ibm_runtime import IBMBackend, SamplerOptions, SamplerV2
+from qiskit_ibm_runtime.api.exceptions import RequestsApiError
 
 from qnn import _internals
 from qnn.devices.ibm import caps
@@ -28,6 +32,9 @@ MOST_TWO_QUBIT_GATES = 5_000_000
 JOB_OVERHEAD_SECONDS = 2.0
 # Unless told otherwise, IBM's twirling makes at most 32 copies, of at least 64 shots each.
 _MOST_TWIRLS, _FEWEST_SHOTS_A_TWIRL = 32, 64
+# The seconds between attempts to reach a job that was sent: half an hour in all.
+RECONNECTION_PAUSES = (1, 4, 15, 40, *[60] * 29)
+_log = logging.getLogger(__name__)
 
 
 class JobError(RuntimeError):
@@ -161,7 +168,7 @@ def send(
     limits: Mapping[str, caps.Cap],
     job_ids: list[str],
 ) -> list[np.ndarray]:
-    """The bits, (rows, shots, bits), of each pub of the batch. Nothing is retried.
+    """The bits, (rows, shots, bits), of each pub of the batch. Nothing is sent twice.
 
     The jobs have been charged to `limits`, and those that are never sent are refunded.
     """
@@ -180,7 +187,7 @@ def send(
             job_ids.append(sent[-1].job_id())
         for running, job in zip(sent, jobs, strict=True):
             waiting_for = running.job_id()
-            for (position, pub), result in zip(job.pubs.items(), running.result(), strict=True):
+            for (position, pub), result in zip(job.pubs.items(), _wait_for(running), strict=True):
                 parts.setdefault(position, []).append(_bits(pub, result))
         return [np.concatenate(bits) for bits in parts.values()]
     except (Exception, KeyboardInterrupt) as error:
@@ -194,6 +201,21 @@ def send(
     caps.refund(limits, total_bill(unsent))
     # Raised out here, so that the original error, which may quote the token, is not attached.
     raise failure
+
+
+def _wait_for(job: Any) -> Any:
+    """The job's result. Queues last hours, so a dropped link must not cost the job its place."""
+    for pause in RECONNECTION_PAUSES:
+        try:
+            return job.result()
+        except (RequestsApiError, OSError) as error:
+            status = getattr(error, "status_code", None)
+            if status in range(400, 500) and status != HTTPStatus.TOO_MANY_REQUESTS:
+                raise
+        # Without the error's text, which may quote the token.
+        _log.warning("IBM did not answer about job %s. Asking again in %s s.", job.job_id(), pause)
+        time.sleep(pause)
+    return job.result()
 
 
 def _for_sampler(pub: Pub, n_qubits: int) -> tuple[Any, np.ndarray, int]:

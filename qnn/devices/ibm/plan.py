@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,8 @@ class Plan:
         surviving_share: Expected share of shots that pass postselection or are one-hot.
         shots_left: What the cap on shots still allows, or None without one. A fake backend
             that was given no cap answers for the real machine.
-        within_cap: Whether the run fits under both caps.
+        within_cap: Whether the run is known to fit under both caps, which one that reached
+            `time_limit` is not.
         complete: False if the dry run ended early, so that totals are lower bounds.
         seconds_left: Like `shots_left`, for the cap on seconds.
         side_by_side: The most circuits that share a shot.
@@ -79,7 +81,8 @@ class Plan:
             ("seconds", self.seconds, self.seconds_left),
         ]:
             if left is not None:
-                verdict = "" if needed <= left else ", too few for this run"
+                verdict = ", which may not suffice" if self.survives and not self.complete else ""
+                verdict = verdict if needed <= left else ", too few for this run"
                 rows[f"cap on {unit}"] = f"{left:,.0f} left on hardware{verdict}"
         return "\n".join(f"{label:<20}{value}" for label, value in rows.items())
 
@@ -124,6 +127,8 @@ class DryRun:
             raise ValueError(
                 "Nothing would be sent to an IBM device. Give the model device='ibm:NAME'."
             )
+        fits = all(self._totals[unit] <= left for unit, left in self._left.items())
+        out_of_time = survives and not complete
         kept, drawn = np.reshape(noted, (-1, 2)).sum(axis=0)
         return Plan(
             backend=", ".join(self._backends),
@@ -135,7 +140,7 @@ class DryRun:
             seconds=self._totals["seconds"],
             surviving_share=float(kept / drawn) if drawn else float(survives),
             shots_left=self._left.get("shots"),
-            within_cap=all(self._totals[unit] <= left for unit, left in self._left.items()),
+            within_cap=fits and not (out_of_time and self._left),
             complete=complete,
             seconds_left=self._left.get("seconds"),
             side_by_side=self._largest["side_by_side"],
@@ -212,6 +217,8 @@ def _copy_without_callbacks(
     work: Any, args: tuple, kwargs: dict
 ) -> tuple[Callable[..., Any], tuple, dict]:
     """A callback could save or log a model that was trained on forecasts."""
+    if isinstance(work, partial):
+        return _copy_without_callbacks(work.func, (*work.args, *args), work.keywords | kwargs)
     if not callable(work):
         work = getattr(work, "fit", None) or getattr(work, "solve", work)
     if not callable(work):
@@ -221,5 +228,5 @@ def _copy_without_callbacks(
     callbacks = [value for name, value in settings.items() if name.endswith("callback")]
     # Copying puts None wherever it meets one of these.
     memo: dict[int, Any] = {id(callback): None for callback in callbacks if callback is not None}
-    kwargs = {name: None if id(value) in memo else value for name, value in kwargs.items()}
+    kwargs = {name: None if name.endswith("callback") else value for name, value in kwargs.items()}
     return copy.deepcopy(work, memo), args, kwargs

@@ -31,6 +31,8 @@ def pipeline(name: str, wires: Any, n_qubits: int, mcm_method: str | None) -> qm
     if mcm_method not in (None, "device", "deferred"):
         raise ValueError(f"mcm_method must be 'device' or 'deferred' on IBM; got {mcm_method!r}.")
     steps = qml.CompilePipeline()
+    # Without resets, which some machines lack and which cost fakes a trajectory a shot.
+    steps.add_transform(preprocess.device_resolve_dynamic_wires, wires=wires, allow_resets=False)
     steps.add_transform(_name_wires_and_shots, wires, name)
     steps.add_transform(measure_second_moments)
     steps.add_transform(expand_evolutions)

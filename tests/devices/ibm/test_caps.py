@@ -1,6 +1,7 @@
 """The caps on shots and seconds, their ledgers, and what a dry run says of them."""
 
 import copy
+import functools
 import math
 import multiprocessing
 import os
@@ -187,6 +188,19 @@ def test_a_dry_run_on_a_fake_answers_for_the_real_machines_caps(options, jobs, s
     assert plan.within_cap == (short is None)
     verdicts = [line.split()[2] for line in str(plan).splitlines() if "too few" in line]
     assert verdicts == ([short] if short else [])
+
+
+def test_a_dry_run_that_runs_out_of_time_promises_no_fit():
+    plan = qnn.dry_run(lambda: [send("ibm:fake_manila") for _ in range(200)], time_limit=1e-9)
+    assert plan.seconds < plan.seconds_left and not plan.complete and not plan.within_cap
+    assert "may not suffice" in str(plan)
+
+
+def test_a_dry_run_of_a_partial_calls_no_callback():
+    steps = []
+    model = qnn.RUSClassifier((), device="ibm:fake_manila", max_iter=1, callback=steps.append)
+    assert qnn.dry_run(functools.partial(model.fit, [[0], [1]]), [0, 1]).jobs
+    assert not steps and not hasattr(model, "params_")
 
 
 def test_a_dry_run_reports_gates_and_qubits_when_no_shot_would_survive():

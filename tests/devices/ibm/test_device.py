@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from unittest import mock
 
 import networkx as nx
 import numpy as np
@@ -13,6 +14,7 @@ from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 from scipy.linalg import expm
 
 import qnn
+from qnn.devices.ibm import transpiling
 from tests.devices.ibm.helpers import SHOTS, TOLERANCE, coin, lopsided, on_both, quiet
 
 
@@ -190,12 +192,8 @@ def test_a_product_on_more_wires_than_a_spectrum_could_hold(mitigate):
 
 
 def test_a_gradient_is_one_job_and_one_transpilation(jobs, monkeypatch):
-    transpiled, compile_circuits = [], qnn.IBMDevice.compile_circuits
-    monkeypatch.setattr(
-        qnn.IBMDevice,
-        "compile_circuits",
-        lambda self, circuits: transpiled.append(circuits) or compile_circuits(self, circuits),
-    )
+    transpile = mock.Mock(wraps=transpiling.transpile)
+    monkeypatch.setattr(transpiling, "transpile", transpile)
 
     def circuit(angles):
         qml.RY(angles[0], 0), qml.CRY(angles[1], [0, 1]), qml.RX(angles[2], 1)
@@ -209,7 +207,7 @@ def test_a_gradient_is_one_job_and_one_transpilation(jobs, monkeypatch):
         np.testing.assert_allclose(qml.grad(qnode)(angles), expected, atol=2 * TOLERANCE)
     # Each time the value, then all eight shifts as rows of two circuits side by side.
     assert [[len(pub[1]) for pub in pubs] for pubs in jobs] == [[1], [4], [1], [4]]
-    assert len(transpiled) == 1
+    assert transpile.call_count == 1
 
 
 def test_tapes_of_mixed_shapes_and_shots_come_back_in_order(jobs):
@@ -279,3 +277,46 @@ def test_a_backend_with_fractional_gates_takes_any_angle():
 
     device = qnn.IBMDevice("ibm:fake_fractional", noise=False, seed=0)
     np.testing.assert_allclose(*on_both(circuit, device), atol=TOLERANCE)
+
+
+@pytest.mark.parametrize(
+    ("wires", "labels", "qubits"),
+    [(["b", "c", "a"], ["a", "b"], [3, 4]), (None, [2, 0], [3, 4]), (None, [5, 6, 7], [4, 2, 3])],
+)
+def test_an_initial_layout_follows_the_devices_wires(jobs, wires, labels, qubits):
+    tape = qml.tape.QuantumScript([qml.X(labels[0])], [qml.counts(wires=labels)], shots=2)
+    device = quiet(wires=wires, initial_layout=[4, 2, 3], readout_mitigation=True)
+    assert qml.execute([tape], device)[0] == {"100"[: len(labels)]: 2}
+    circuit = jobs[0][0][0]
+    reads = [step for step in circuit.data if step.name == "measure"]
+    reads.sort(key=lambda step: -circuit.find_bit(step.clbits[0]).index)
+    assert [circuit.find_bit(step.qubits[0]).index for step in reads] == qubits
+    with pytest.raises(ValueError, match="no qubit for the wires"):
+        qml.execute([tape], quiet(initial_layout=[4]))
+
+
+@pytest.mark.parametrize(
+    ("between", "gates"),
+    [(qml.Barrier([0, 1]), 2), (qml.Barrier(), 2), (qml.Barrier([0, 1], only_visual=True), 0)],
+)
+def test_gates_do_not_cancel_across_a_barrier(between, gates):
+    ops = [qml.H(0), qml.CNOT([0, 1]), between, qml.CNOT([0, 1]), qml.H(0)]
+    tape = qml.tape.QuantumScript(ops, [qml.counts()], shots=9)
+    assert qnn.dry_run(qml.execute, [tape], quiet()).two_qubit_gates == gates
+    assert qml.execute([tape], quiet())[0] == {"00": 9}
+
+
+def test_folded_gates_stay_at_optimization_level_0():
+    ops = [qml.RY(0.3, 0), qml.CNOT([0, 1]), qml.CNOT([1, 2])]
+    folded, _ = qml.noise.fold_global(qml.tape.QuantumScript(ops, [qml.probs(2)], shots=1), 3)
+    assert qnn.dry_run(qml.execute, folded, quiet(optimization_level=0)).two_qubit_gates == 6
+
+
+def test_allocated_wires_get_qubits():
+    @qml.qnode(quiet(), shots=3)
+    def circuit():
+        with qml.allocate(1) as (spare,):
+            qml.X(spare), qml.CNOT([spare, 0])
+        return qml.counts(wires=0)
+
+    assert circuit() == {"1": 3}

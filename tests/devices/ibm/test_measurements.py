@@ -64,8 +64,9 @@ def test_a_cost_on_many_wires_is_read_shot_by_shot_with_no_gate(jobs, mitigate):
     assert [circuit.num_nonlocal_gates() for circuit, _, _ in jobs[0]] == [0] * (1 + mitigate)
 
 
-def test_lists_and_sums_of_mid_circuit_results_on_one_wire():
-    @qml.qnode(quiet(), shots=3)
+@pytest.mark.parametrize("method", ["device", "deferred"])
+def test_lists_and_sums_of_mid_circuit_results_on_one_wire(method):
+    @qml.qnode(quiet(), shots=3, mcm_method=method)
     def circuit():
         X(0)
         first = qml.measure(0, reset=True)

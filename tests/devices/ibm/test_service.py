@@ -17,6 +17,7 @@ from pennylane_qiskit import qiskit_session
 from qiskit_aer import AerSimulator
 from qiskit_ibm_runtime import Batch, Session
 from qiskit_ibm_runtime.accounts import AccountManager
+from qiskit_ibm_runtime.api.exceptions import RequestsApiError
 from qiskit_ibm_runtime.fake_provider import FakeFractionalBackend, FakeGuadalupeV2
 
 import qnn
@@ -264,7 +265,7 @@ def test_ibms_own_limits_split_a_plan(service):
     assert not service.requests
 
 
-@pytest.mark.parametrize("fate", ["FAILED", "CANCELLED", OSError("The link dropped")])
+@pytest.mark.parametrize("fate", ["FAILED", "CANCELLED", RequestsApiError("No such job", 404)])
 def test_a_failed_job_raises_with_its_id_and_stops_the_rest(service, monkeypatch, fate):
     monkeypatch.setitem(jobs.JOB_LIMITS, "executions", 10)
     service.fates = {1: fate, 2: "QUEUED"}
@@ -273,6 +274,29 @@ def test_a_failed_job_raises_with_its_id_and_stops_the_rest(service, monkeypatch
     assert pickle.loads(pickle.dumps(caught.value)).job_id == "job-1"
     assert len(service.requests) == 3
     assert service.cancelled == (["job-2"] if isinstance(fate, str) else ["job-1", "job-2"])
+
+
+@pytest.mark.parametrize("call", ["job_get", "job_results"])
+@pytest.mark.parametrize(
+    "error", [OSError(TOKEN), RequestsApiError(TOKEN), RequestsApiError(TOKEN, 502)]
+)
+def test_a_job_outlasts_a_dropped_link_but_not_for_ever(service, monkeypatch, caplog, call, error):
+    answer, failures = getattr(service, call), [error] * 2
+
+    def unsteady(*arguments, **keywords):
+        if failures:
+            raise failures.pop()
+        return answer(*arguments, **keywords)
+
+    monkeypatch.setattr(jobs, "RECONNECTION_PAUSES", (0, 0))
+    setattr(service, call, unsteady)
+    assert send("ibm:ibm_here", [1, 0]) == [1, 0]
+    assert (len(service.requests), service.cancelled) == (1, [])
+    failures += [error] * 3
+    with pytest.raises(JobError, match="job-1 failed") as caught:
+        send("ibm:ibm_here")
+    assert "Asking again" in caplog.text
+    assert TOKEN not in caplog.text + everything_said(caught.value)
 
 
 def test_ctrl_c_cancels_the_job_and_names_it(service):
