@@ -17,11 +17,11 @@ from qnn import _internals
 
 
 class _ForgivingCache(FunctionCache):
-    """numba's cache, except that a damaged file or a full disk only costs a compilation."""
+    """numba's cache, quicker to open, where a damaged file or a full disk costs a compilation."""
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
-            return super().load_overload(sig, target_context)
+            return _internals.load_cached(self, sig, target_context)
         except Exception:  # Unpickling a damaged file can raise anything.
             self._forget()
             return None

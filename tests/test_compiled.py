@@ -2,6 +2,7 @@
 
 import errno
 import importlib
+import subprocess
 import sys
 
 import numba
@@ -9,6 +10,7 @@ import pytest
 from numba.core.caching import IndexDataCacheFile
 
 from qnn import _compiled
+from qnn.simulator import engine
 
 KERNEL = """
 from qnn._compiled import compiled, inlined
@@ -89,3 +91,25 @@ def test_it_runs_on_a_full_disk(package, monkeypatch):
     monkeypatch.setattr(IndexDataCacheFile, "_open_for_write", refuse)
     assert not is_loaded_from_disk()
     assert not is_loaded_from_disk()
+
+
+LOAD_ALL = """
+import importlib, pathlib, numba, qnn
+root, loaded = pathlib.Path(qnn.__file__).parent, set()
+for file in root.rglob("*.py"):
+    if "qnn._compiled" in (text := file.read_text("utf-8")) or "vectorised" in text:
+        name = ".".join(file.relative_to(root.parent).with_suffix("").parts)
+        for each in vars(importlib.import_module(name)).values():
+            if isinstance(getattr(each, "_cache", None), qnn._compiled._ForgivingCache):
+                for signature, *_ in each._cache._cache_file._load_index():
+                    if each._cache.load_overload(signature, each.targetctx):
+                        loaded.add(each.__name__)
+print(*loaded)
+"""
+
+
+def test_every_cached_function_links_in_a_process_that_has_compiled_nothing():
+    engine.FixedWeight(4, 2).bits([0])
+    process = subprocess.run([sys.executable, "-c", LOAD_ALL], capture_output=True, text=True)
+    assert process.returncode == 0, process.stderr
+    assert "_unrank" in process.stdout.split()
