@@ -7,7 +7,7 @@ import numpy as np
 import qnn
 from qnn.cli.invocation import Facts, Invocation, qaoa_usage
 from qnn.cli.training import axis_names, prepared
-from qnn.tables import columns, features, graph_files, graphs
+from qnn.tables import adjacency, columns, features, graph_files, graphs
 from qnn.tables.wording import count
 
 _OPTIONS = (
@@ -18,19 +18,24 @@ _OPTIONS = (
 
 def cluster(run: Invocation) -> None:
     if run["metric"] == "precomputed":
-        raise ValueError("Give precomputed distances as an edge list, with --edges distance.")
+        raise ValueError(
+            "For a matrix or a list of distances, pass --edges distance, not --metric."
+        )
     (_cluster_graph if run["edges"] else _cluster_rows)(run)
 
 
 def _cluster_rows(run: Invocation) -> None:
     question = (
-        f"{run.source.name} looks like an edge list. Say what its edges mean with --edges "
-        "distance or --edges similarity, or cluster its rows by naming --features."
+        f"{run.source.name} looks like an edge list or a graph's matrix. Say what its edges mean "
+        "with --edges distance or --edges similarity, or cluster its rows by naming --features."
     )
     if not run["features"] and graph_files.declares_graph(run.source, run.dialect):
         raise ValueError(question)
     table = run.table()
-    if not run["features"] and graphs.looks_like_edges(table):
+    if not run["features"] and (
+        graphs.looks_like_edges(table)
+        or (not run["target"] and adjacency.looks_like_matrix(table, run["exclude"]))
+    ):
         raise ValueError(question)
     target = run.target(table) if run["target"] or run.built_in_table else None
     truth = columns.labels(table, target).codes if target and run["target"] else None

@@ -128,7 +128,9 @@ def main(traceback: bool) -> None:
 @click.argument("data")
 @click.option("--target", metavar="COLUMN", help="The column of classes.")
 @options.testing("0.25, or 0 with --folds")
-@click.option("--hidden", callback=_layers, metavar="WIDTHS", help="Such as 6, or 8,4, or none.")
+@click.option(
+    "--hidden", callback=_layers, metavar="WIDTHS", help="Hidden layers: 6, or 8,4, or none."
+)
 @click.option(
     "--passing",
     type=click.Choice(["auto", "probabilities", "qubits"]),
@@ -137,10 +139,14 @@ def main(traceback: bool) -> None:
 @click.option("--order", type=COUNT, help="The neurons' order; higher is steeper.")
 @click.option("--tries", callback=_tries, metavar="N", help="Tries for each neuron, or inf.")
 @click.option("--encoding", type=click.Choice(["angle", "basis"]), help="How features enter.")
-@click.option("--diff-method", type=click.Choice(["parameter-shift", "backprop"]))
+@click.option(
+    "--diff-method",
+    type=click.Choice(["parameter-shift", "backprop"]),
+    help="How gradients are found.",
+)
 @click.option("--epochs", "max_iter", type=COUNT, help="The most passes over the rows.")
-@click.option("--learning-rate", type=float)
-@click.option("--batch-size", type=COUNT)
+@click.option("--learning-rate", type=float, help="The size of Adam's steps.")
+@click.option("--batch-size", type=COUNT, help="Rows for each step.")
 @click.option("--alpha", type=float, help="A factor on the L2 penalty.")
 @click.option(
     "--class-weight", type=click.Choice(["balanced"]), help="Give every class the same weight."
@@ -160,13 +166,23 @@ def classify(**given: Any) -> None:
 @click.option(
     "--edges",
     type=click.Choice(["distance", "similarity"]),
-    help="DATA is an edge list (node, node, weight), and this is what its weights mean.",
+    help="DATA is a graph, as an edge list (node, node, weight) or a matrix, and this is what "
+    "its weights mean.",
 )
 @click.option("--size-min", type=COUNT, help="The fewest rows or nodes in any cluster.")
 @click.option("--size-max", type=COUNT, help="The most rows or nodes in any cluster.")
-@click.option("--objective", type=click.Choice(["auto", "variance", "sum"]))
+@click.option(
+    "--objective",
+    type=click.Choice(["auto", "variance", "sum"]),
+    help="The k-means cost, or the sum of the distances inside clusters.",
+)
 @click.option("--metric", metavar="NAME", help="Any scikit-learn distance.")
-@click.option("--standardize/--no-standardize", default=True, show_default=True)
+@click.option(
+    "--standardize/--no-standardize",
+    default=True,
+    show_default=True,
+    help="Scale numeric columns to variance 1.",
+)
 @click.option("--target", metavar="COLUMN", help="Known groups, left out and compared with.")
 @click.option("--jobs", "n_jobs", type=int, help="Processes to use; -1 is all cores.")
 @options.qaoa
@@ -181,7 +197,9 @@ def cluster(**given: Any) -> None:
 @click.argument("data")
 @click.option("--target", metavar="COLUMN", help="The column to predict.")
 @options.testing("0")
-@click.option("--select", "n_nonzero_coefs", type=COUNT, help="Fit only the best so many columns.")
+@click.option(
+    "--select", "n_nonzero_coefs", type=COUNT, help="Fit only this many columns, the best."
+)
 @click.option("--encoding", type=click.Choice(["one-hot", "binary"]), help="How weights are held.")
 @click.option("--intercept/--no-intercept", "fit_intercept", default=True, show_default=True)
 @click.option("--alpha", type=float, help="The ridge penalty.")

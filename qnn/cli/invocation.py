@@ -193,7 +193,7 @@ def qaoa_usage(model: Any) -> tuple[Facts, str]:
         f"{count(model.n_qubits_, 'qubit')}, {count(model.n_shots_, 'shot')}"
     )
     dropped = 1 - model.valid_share_
-    return facts, line + (f" ({dropped:.1%} dropped as not one-hot)" if dropped else "")
+    return facts, line + (f" ({dropped:.1%} dropped for breaking a constraint)" if dropped else "")
 
 
 def _plain(value: Any) -> Any:

@@ -25,8 +25,9 @@ def predict(run: Invocation) -> None:
     if hasattr(model, "cluster_centers_") and model.cluster_centers_ is None:
         raise ValueError(f"{run['model']} clustered a graph or a matrix, so it cannot take rows.")
     table = run.table(expected=list(getattr(steps[0], "feature_names_in_", ())))
-    frame = _features(table, steps[0])
-    X = frame if hasattr(steps[0], "feature_names_in_") else frame.to_numpy()
+    frame = _features(table, steps[0], _unselected(steps))
+    names = getattr(steps[0], "feature_names_in_", None)
+    X = frame.to_numpy() if names is None else frame.reindex(columns=names)
     for step in steps[:-1]:
         X = step.transform(X)
     is_classifier = hasattr(model, "classes_")
@@ -56,8 +57,16 @@ def predict(run: Invocation) -> None:
     sys.stdout.buffer.flush()
 
 
-def _features(table: Table, first_step: Any) -> pd.DataFrame:
-    """The columns that the model was trained on, each read as it was then."""
+def _unselected(steps: list[Any]) -> set[str]:
+    """The columns that `regress --select` gave no weight, which new rows need not have."""
+    if len(steps) != 2 or not hasattr(steps[0], "columns_") or not hasattr(steps[1], "support_"):
+        return set()
+    sources = steps[0].source_columns()
+    return set(sources) - set(sources[steps[1].support_])
+
+
+def _features(table: Table, first_step: Any, unselected: set[str]) -> pd.DataFrame:
+    """The columns that the model needs, each read as it was then."""
     if not hasattr(first_step, "feature_names_in_"):
         if len(table.names) != first_step.n_features_in_:
             raise ValueError(
@@ -69,7 +78,14 @@ def _features(table: Table, first_step: Any) -> pd.DataFrame:
     rules = getattr(first_step, "columns_", None)
     found = {}
     for name, rule in zip(names, rules or [{}] * len(names), strict=True):
-        column, trained = table.find(name), Spelling(**rule.get("spelling", {}))
+        if name in unselected:
+            continue
+        try:
+            column = table.find(name)
+        except ValueError as error:
+            error.add_note("The model was trained on that column, and needs it.")
+            raise
+        trained = Spelling(**rule.get("spelling", {}))
         if "levels" in rule:
             # A word such as NA is a value wherever training took it for one.
             usual = MISSING_TEXT - {fold(level) for level in rule["levels"] if level}

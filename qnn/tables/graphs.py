@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from qnn.tables import columns, numeric
+from qnn.tables import adjacency, columns, numeric
 from qnn.tables.features import ID_NAME
 from qnn.tables.table import Table
 from qnn.tables.wording import count, fold, listing
@@ -81,13 +81,16 @@ def read_graph(
     """The undirected graph whose edges are the rows: two nodes, and a weight if there is one.
 
     Args:
-        table: The edges.
+        table: The edges, or else the graph's matrix.
         chosen: The columns of the two nodes and the weight, if the user named them.
         excluded: Columns not to use.
         declared: Nodes that belong to the graph even if they have no edge.
     """
     import networkx as nx
 
+    may_be_matrix = not (chosen or declared or _named_ends(table.names))
+    if may_be_matrix and (graph := adjacency.read_graph(table, excluded)) is not None:
+        return graph
     unwanted = {*table.find_all(excluded), *table.index}
     if not (names := table.find_all(chosen)):
         _refuse_edge_taken_for_header(table)

@@ -72,6 +72,14 @@ class Preparation(TransformerMixin, BaseEstimator):
             names += values[int(self.drop_first) :] if values else [name]
         return np.array(names, dtype=object)
 
+    def source_columns(self) -> np.ndarray:
+        """For each of `get_feature_names_out`, the name of the column that it comes from."""
+        widths = [
+            len(rule["levels"]) - int(self.drop_first) if "levels" in rule else 1
+            for rule in self.columns_
+        ]
+        return np.repeat(self.feature_names_in_, widths)
+
     def _learn(self, column: pd.Series) -> dict[str, Any]:
         if not pd.api.types.is_numeric_dtype(column):
             codes, spellings = _spell(column)

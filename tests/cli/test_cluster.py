@@ -147,3 +147,11 @@ def test_bounds_on_the_sizes(qnn_):
     nx.write_edgelist(nx.lollipop_graph(6, 2), "g.txt", data=False)
     assert qnn_.json("cluster g.txt --edges similarity --size-max 4")["sizes"] == [4, 4]
     assert "Lower --size-min to 50" in qnn_.error("cluster iris -k 3 --size-min 51")
+
+
+def test_an_adjacency_matrix_is_a_graph_and_not_points(qnn_):
+    nx.to_pandas_adjacency(nx.barbell_graph(3, 0)).to_csv("matrix.csv")
+    assert "--edges" in qnn_.error("cluster matrix.csv")
+    facts = qnn_.json("cluster matrix.csv --edges similarity")
+    assert facts["labels"] == [0, 0, 0, 1, 1, 1]
+    assert facts["modularity"] == pytest.approx(5 / 14)

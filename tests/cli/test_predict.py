@@ -140,3 +140,12 @@ def test_output_of_any_form_reads_back_to_the_same_predictions(qnn_, separator, 
     assert rows["mass"].tolist() == table["mass"].tolist()
     for name in ("t.txt", "o.txt"):
         assert predicted(qnn_, name) == rows["prediction"].tolist()
+
+
+def test_a_selected_model_needs_only_its_own_columns(qnn_, pets):
+    facts = qnn_.json("regress pets.csv --target price --select 2 --exclude kind --save m.qnn")
+    assert facts["selected"] == ["length", "colour=red"]
+    whole = qnn_.json("predict m.qnn pets.csv")["predictions"]
+    pd.read_csv("pets.csv")[["colour", "length"]].to_csv("few.csv", index=False)
+    assert qnn_.json("predict m.qnn few.csv")["predictions"] == whole
+    assert "needs it" in qnn_.error("predict m.qnn", new("2.5", header="length"))

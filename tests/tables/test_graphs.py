@@ -1,6 +1,8 @@
 """Every way to write a graph gives the same nodes and edges, or a question."""
 
 import networkx as nx
+import numpy as np
+import pandas as pd
 import pytest
 import scipy.io
 
@@ -105,3 +107,56 @@ def test_declared_sizes_meet_the_limits_before_memory(read_graph):
 
 def test_hashtags_are_nodes(read_graph):
     assert list(read_graph("#a #b\nc #a\n#b c\n")) == ["#a", "#b", "c"]
+
+
+FRAME = nx.to_pandas_adjacency(GRAPH)
+NUMBERED = pd.DataFrame(FRAME.to_numpy())
+# How each is written, and the number of its first node.
+MATRICES = {
+    "named.csv": (FRAME.to_csv, 1),
+    "named.xlsx": (FRAME.to_excel, 1),
+    "named.parquet": (FRAME.to_parquet, 1),
+    "corner.csv": (FRAME.rename_axis("node").to_csv, 1),
+    "rows in another order.csv": (FRAME[::-1].to_csv, 1),
+    "empty cells.csv": (FRAME[FRAME > 0].to_csv, 1),
+    "headings from 1.csv": (FRAME.to_csv(index=False), 1),
+    "headings from 0.csv": (NUMBERED.to_csv(index=False), 0),
+    "bare.txt": (lambda path: np.savetxt(path, FRAME), 0),
+    "lower triangle.txt": (lambda path: np.savetxt(path, np.tril(FRAME)), 0),
+}
+
+
+@pytest.mark.parametrize("name", MATRICES)
+def test_adjacency_matrices(read_graph, name):
+    content, first = MATRICES[name]
+    expected = nx.relabel_nodes(GRAPH, lambda node: str(int(node) - 1 + first))
+    # Numbers above numbers are a question for any table.
+    graph = read_graph(content, name, header=None if name.endswith(".txt") else True)
+    assert nx.utils.graphs_equal(graph, expected)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0,1,1\n1,0,0\n1,0,0\n",
+        "a,b,c\n0,2,3\n2,0,4\n3,4,0\n",
+        "0,1,2\n0,2,3\n2,0,4\n3,4,0\n",
+        "0 5\n5 0\n",
+    ],
+)
+def test_a_small_square_table_may_be_edges_or_a_matrix(read_graph, text):
+    with pytest.raises(ValueError, match="list of edges or the matrix"):
+        read_graph(text)
+
+
+def test_small_square_tables_that_leave_no_doubt(read_graph):
+    assert list(read_graph(",a,b,c\na,0,2,0\nb,2,0,4\nc,0,4,0\n").edges) == [("a", "b"), ("b", "c")]
+    star = read_graph("1,2,3,4\n0,1,1,1\n1,0,0,0\n1,0,0,0\n1,0,0,0\n")
+    assert list(star.edges) == [("1", "2"), ("1", "3"), ("1", "4")]
+    assert list(read_graph("0 1\n1 2\n").edges) == [("0", "1"), ("1", "2")]
+    assert read_graph("0 1 8\n1 2 1\n0 2 2\n").size("weight") == 11
+
+
+def test_a_directed_matrix_is_refused(read_graph):
+    with pytest.raises(ValueError, match="2 from 'a' to 'b' and 3 back"):
+        read_graph(",a,b\na,0,2\nb,3,0\n")

@@ -1,0 +1,105 @@
+"""A graph from a table that has a row and a column for each node."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qnn.tables import columns, numeric
+from qnn.tables.table import Table
+from qnn.tables.wording import count
+
+# A table of this many columns, or fewer, could also be a list of edges.
+_EDGE_COLUMNS = 3
+# Mirrored cells may differ by this share of the largest, as computed distances do.
+_ROUNDING = 1e-9
+
+
+class Matrix(NamedTuple):
+    """A square table of numbers. `named` says whether its rows carry the nodes' names."""
+
+    nodes: list[str]
+    weights: np.ndarray
+    named: bool
+
+    @property
+    def mismatches(self) -> np.ndarray:
+        """The row and column of each cell that differs from its mirror image."""
+        weights = self.weights
+        return np.argwhere(np.abs(weights - weights.T) > _ROUNDING * np.abs(weights).max())
+
+
+def find_matrix(table: Table, excluded: Sequence[str]) -> Matrix | None:
+    """The table as a square matrix of numbers, if it is one. An empty cell is 0."""
+    unwanted = table.find_all(excluded)
+    names = [name for name in table.names if name not in unwanted]
+    # A row of headings and a column of names may each add one.
+    if len(names) < 2 or abs(len(names) - table.n_rows) > 1:
+        return None
+    names.sort(key=lambda name: name not in table.index)  # Parquet keeps the rows' names last.
+    rows = table.text(names[0]).tolist()
+    named = len(names) > table.n_rows and (names[0] in table.index or set(rows) == set(names[1:]))
+    if named:
+        names = names[1:]
+    if not all(_holds_numbers(table, name) for name in names):
+        return None
+    weights = np.nan_to_num(np.column_stack([columns.numbers(table, name) for name in names]))
+    if named and set(rows) == set(names):
+        return Matrix(names, weights[[rows.index(name) for name in names]], named=True)
+    if table.has_header:
+        return Matrix(names, weights, named=False) if len(weights) == len(names) else None
+    first = 0
+    # pandas and R head unnamed columns with their numbers, which look like one more row.
+    if len(weights) > len(names) and weights[0, 0] in (0, 1) and (np.diff(weights[0]) == 1).all():
+        first, weights = int(weights[0, 0]), weights[1:]
+    nodes = [str(first + place) for place in range(len(names))]
+    return Matrix(nodes, weights, named=False) if len(weights) == len(nodes) else None
+
+
+def _holds_numbers(table: Table, name: str) -> bool:
+    if name in table.categorical:
+        return False
+    empty = (table.text(name) == "").all()
+    return empty or table.stores_numbers(name) or numeric.Written(table, name).mostly_numbers()
+
+
+def looks_like_matrix(table: Table, excluded: Sequence[str]) -> bool:
+    """Whether a table that was given as points is symmetric, as a graph's matrix is."""
+    matrix = find_matrix(table, excluded)
+    if matrix is None or len(matrix.mismatches):
+        return False
+    return matrix.named or len(matrix.nodes) > _EDGE_COLUMNS
+
+
+def read_graph(table: Table, excluded: Sequence[str]) -> Any:
+    """The graph whose matrix the table is, with no edge for a 0. None if it is no matrix."""
+    import networkx as nx
+
+    if (matrix := find_matrix(table, excluded)) is None:
+        return None
+    nodes, weights, named = matrix
+    mismatches = matrix.mismatches
+    if not named and len(nodes) <= _EDGE_COLUMNS:
+        # "0 1, 1 2" is symmetric too, but it is a path.
+        if not weights.diagonal().any() or (len(nodes) == _EDGE_COLUMNS and not len(mismatches)):
+            raise ValueError(
+                f"The table may be a list of edges or the matrix of {count(len(nodes), 'node')}. "
+                "For edges, name their columns with --features NODE,NODE,WEIGHT. For a matrix, "
+                "put the nodes' names above its columns and before its rows."
+            )
+        return None
+    if not np.triu(weights, 1).any() or not np.tril(weights, -1).any():
+        weights = weights + weights.T - np.diag(weights.diagonal())
+    elif len(mismatches):
+        i, j = mismatches[0]
+        raise ValueError(
+            f"The graph is undirected, but its matrix has {weights[i, j]:g} from {nodes[i]!r} to "
+            f"{nodes[j]!r} and {weights[j, i]:g} back. Make it symmetric; or, if the rows are "
+            "edges, name their columns with --features NODE,NODE,WEIGHT."
+        )
+    graph = nx.from_numpy_array(np.triu(weights), nodelist=nodes)
+    table.notes.append(
+        f"Read a matrix of {count(len(graph), 'node')}, with an edge for each cell that is not 0: "
+        f"{count(graph.number_of_edges(), 'edge')}."
+    )
+    return graph
