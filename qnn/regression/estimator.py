@@ -16,7 +16,7 @@ from qnn.errors import TooLargeError
 from qnn.qaoa.estimator import QAOAEstimator
 from qnn.qaoa.problem import Problem
 from qnn.qaoa.sampler import NOISY_BUDGET, Budget, Sampler
-from qnn.regression.grid_search import NOISY_GRID_BUDGET, GridSearch, grid_budget
+from qnn.regression.grid_search import GridSearch, grid_budget, noisy_grid_budget
 from qnn.regression.least_norm import LeastNorm
 from qnn.regression.least_squares import Grid, LeastSquares
 from qnn.regression.refinement import STEP_LEVELS, STEP_PRECISION
@@ -262,7 +262,7 @@ class QAOARegressor(RegressorMixin, QAOAEstimator):
         budget = Budget(QUBITS["one-hot" if one_hot else "binary"], depth=6, shots=32)
         noisy_budget = NOISY_BUDGET if n_columns is None else NOISY_SUBSET_BUDGET
         if grid is not None:
-            own, noisy_budget = grid_budget(grid), NOISY_GRID_BUDGET
+            own, noisy_budget = grid_budget(grid), noisy_grid_budget(grid)
             budget = own._replace(qubits=max(budget.qubits, grid.n_qubits)) if refine else own
         sampler = self._sampler(budget, noisy_budget)
         if sampler.noisy and self.encoding == "auto" and grid is None:

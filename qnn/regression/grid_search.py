@@ -8,8 +8,9 @@ from qnn.qaoa.sampler import Budget, Sampler, shots_for
 from qnn.regression.least_squares import Grid, LeastSquares, costs
 
 MAX_STATES = 2**16
-# A grid may be one circuit, with no later round to make up for a miss, so it has many shots.
-NOISY_GRID_BUDGET = Budget(qubits=8, depth=1, shots=256)
+# On a noisy device a circuit draws an eighth of the states of 8 bits. One-hot weights have fewer
+# states a qubit, and noise takes most of their shots, so their circuits are wider.
+NOISY_SHOTS, NOISY_QUBITS, NOISY_ONE_HOT_QUBITS = 32, 8, 12
 # The search in blocks ends after this many sweeps' worth of rounds without a gain.
 IDLE_SWEEPS = 4
 
@@ -20,6 +21,10 @@ def grid_budget(grid: Grid) -> Budget:
     choices = max(n_qubits, 2) if grid.one_hot else 2**n_qubits
     held = min(max(int(math.log2(MAX_STATES) / math.log2(choices)), 1), n_features)
     return Budget(held * n_qubits, depth=10, shots=shots_for(choices**held))
+
+
+def noisy_grid_budget(grid: Grid) -> Budget:
+    return Budget(NOISY_ONE_HOT_QUBITS if grid.one_hot else NOISY_QUBITS, 1, NOISY_SHOTS)
 
 
 class GridSearch:
@@ -36,7 +41,8 @@ class GridSearch:
     def __init__(self, table: LeastSquares, sampler: Sampler, grid: Grid) -> None:
         self._table, self._sampler, self._grid = table, sampler, grid
         n_features, n_qubits = grid.values.shape
-        self._n_blocks = math.ceil(n_features / (sampler.max_qubits // n_qubits))
+        self._block_size = min(sampler.max_qubits // n_qubits, n_features)
+        self._n_blocks = math.ceil(n_features / self._block_size)
         self._blocks: list[np.ndarray] = []
         self._idle_rounds, self._sweeps = 0, 0
         self.coef = np.zeros(n_features)
@@ -51,6 +57,9 @@ class GridSearch:
         table, sampler = self._table, self._sampler
         if not self._blocks:
             order = sampler.rng.permutation(len(self.coef))
+            if sampler.noisy:
+                # Blocks overlap to be full, since the shots would cover a smaller one's states.
+                order = np.resize(order, self._n_blocks * self._block_size)
             self._blocks = [np.sort(block) for block in np.array_split(order, self._n_blocks)]
             self._sweeps += 1
         block = self._blocks.pop()
@@ -76,4 +85,7 @@ class GridSearch:
         self.most_frequent = self.coef.copy()
         self.most_frequent[block] = points[np.lexsort((losses[:-1], -counts))[0]]
         self.loss = table.loss_and_half_gradient(self.coef / table.units)[0]
-        self.settled = self._n_blocks == 1 or self._idle_rounds >= IDLE_SWEEPS * self._n_blocks
+        # Under noise, few shots from one circuit would often miss the best point.
+        enough = not sampler.noisy or sampler.shots >= problem.encoding.n_states
+        one_round = self._n_blocks == 1 and enough
+        self.settled = one_round or self._idle_rounds >= IDLE_SWEEPS * self._n_blocks

@@ -318,6 +318,23 @@ def test_diabetes_on_a_noisy_device_takes_few_jobs_and_few_shots(monkeypatch):
     assert model.shots_ <= 2**model.n_qubits_ / 16
 
 
+def test_a_grid_on_a_noisy_device_draws_few_shots_that_beat_uniform_ones(monkeypatch):
+    draw, deviations = Sampler._draw, []
+
+    def recorded(self, problems, angles, shots):
+        (problem,), (levels,) = problems, draw(self, problems, angles, shots)
+        assert 8 * shots <= problem.n_states
+        mean, deviation = problem.moments
+        deviations.extend((problem.costs(levels) - mean) / deviation)
+        return [levels]
+
+    monkeypatch.setattr(Sampler, "_draw", recorded)
+    X, weights = np.random.default_rng(0).normal(size=(60, 5)), [0.25, 0.75, 0.5, 0, 0.75]
+    model = regressor(precision=[0.5, 0.25], device="ibm:fake_fez").fit(X, X @ weights)
+    np.testing.assert_array_equal(model.coef_, weights)
+    assert np.mean(deviations) < -0.2
+
+
 def test_seeds_repeat_and_a_refit_equals_a_fresh_fit():
     first, second = correlated(4), correlated(4, 0.9)
     used = pickle.loads(pickle.dumps(regressor().fit(*first)))
