@@ -33,27 +33,35 @@ def find_matrix(table: Table, excluded: Sequence[str]) -> Matrix | None:
     """The table as a square matrix of numbers, if it is one. An empty cell is 0."""
     unwanted = table.find_all(excluded)
     names = [name for name in table.names if name not in unwanted]
-    # A row of headings and a column of names may each add one.
-    if len(names) < 2 or abs(len(names) - table.n_rows) > 1:
+    # Headings that are numbers may have been taken for one more row.
+    if not 2 <= table.n_rows <= len(names) + 1:
         return None
-    names.sort(key=lambda name: name not in table.index)  # Parquet keeps the rows' names last.
-    rows = table.text(names[0]).tolist()
-    named = len(names) > table.n_rows and (names[0] in table.index or set(rows) == set(names[1:]))
-    if named:
-        names = names[1:]
-    if not all(_holds_numbers(table, name) for name in names):
+    nodes = _row_names(table, names)
+    names = nodes or [name for name in names if name not in table.index]
+    if not names or not all(_holds_numbers(table, name) for name in names):
         return None
     weights = np.nan_to_num(np.column_stack([columns.numbers(table, name) for name in names]))
-    if named and set(rows) == set(names):
-        return Matrix(names, weights[[rows.index(name) for name in names]], named=True)
     if table.has_header:
-        return Matrix(names, weights, named=False) if len(weights) == len(names) else None
+        return Matrix(names, weights, bool(nodes)) if len(weights) == len(names) else None
     first = 0
     # pandas and R head unnamed columns with their numbers, which look like one more row.
     if len(weights) > len(names) and weights[0, 0] in (0, 1) and (np.diff(weights[0]) == 1).all():
         first, weights = int(weights[0, 0]), weights[1:]
     nodes = [str(first + place) for place in range(len(names))]
     return Matrix(nodes, weights, named=False) if len(weights) == len(nodes) else None
+
+
+def _row_names(table: Table, names: list[str]) -> list[str]:
+    """The cells of the column that gives each row the name of another column, if one does."""
+    headings = set(names)
+    for name in names:
+        rows = table.text(name).tolist()
+        if len(headings.intersection(rows) - {name}) == len(rows):
+            # Other columns of numbers would be nodes that have no row.
+            others = headings - {name, *rows, *table.index}
+            filled = (other for other in others if (table.text(other) != "").any())
+            return [] if any(_holds_numbers(table, other) for other in filled) else rows
+    return []
 
 
 def _holds_numbers(table: Table, name: str) -> bool:

@@ -98,7 +98,8 @@ def read_graph(
     if len(names) not in (2, 3) or fold(names[1]) == "weight":
         raise ValueError(
             "An edge list has two columns of nodes and may have one of weights; got "
-            f"{listing(names)}. Choose them with --features NODE,NODE,WEIGHT."
+            f"{listing(names)}. Choose them with --features NODE,NODE,WEIGHT. A matrix has a row "
+            "and a column of numbers for each node, and no others."
         )
     if table.separator == " ":
         _refuse_comment_taken_for_edge(table, names[:2])

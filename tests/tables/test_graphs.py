@@ -118,6 +118,8 @@ MATRICES = {
     "named.parquet": (FRAME.to_parquet, 1),
     "corner.csv": (FRAME.rename_axis("node").to_csv, 1),
     "rows in another order.csv": (FRAME[::-1].to_csv, 1),
+    "names last.csv": (FRAME.assign(note="x", node=FRAME.index).to_csv(index=False), 1),
+    "closing commas.csv": (FRAME.to_csv(lineterminator=",\n"), 1),
     "empty cells.csv": (FRAME[FRAME > 0].to_csv, 1),
     "headings from 1.csv": (FRAME.to_csv(index=False), 1),
     "headings from 0.csv": (NUMBERED.to_csv(index=False), 0),
@@ -160,3 +162,8 @@ def test_small_square_tables_that_leave_no_doubt(read_graph):
 def test_a_directed_matrix_is_refused(read_graph):
     with pytest.raises(ValueError, match="2 from 'a' to 'b' and 3 back"):
         read_graph(",a,b\na,0,2\nb,3,0\n")
+
+
+def test_a_matrix_that_lacks_rows_is_refused(read_graph):
+    with pytest.raises(ValueError, match="a row and a column of numbers for each node"):
+        read_graph(",a,b,c,d\na,0,2,1,1\nb,2,0,1,1\n")
