@@ -18,6 +18,7 @@ from qnn import _checks
 from qnn.devices.ibm import caps, jobs, preprocess, results, simulation
 from qnn.devices.ibm.backends import TWIRLS_CONDITIONS, Connection, GatesOnly, Machine
 from qnn.devices.ibm.circuits import MID_MEASURE, FlatTape, Shape, Transpiled
+from qnn.devices.ibm.forecast import forecast
 from qnn.devices.ibm.gates import DEFER, NamedGate
 from qnn.devices.ibm.jobs import Job, JobError, Options
 from qnn.devices.ibm.packing import Packing, Pub
@@ -225,7 +226,7 @@ class IBMDevice(RemoteDevice):
         session = self._connection.mode()
         if totals is not None:
             totals.count(self._connection.name, batch, packing.n_circuits, self._hardware_caps)
-            return simulation.forecast(packing, machine, self.noisy, totals.rng)
+            return forecast(packing, machine, self.noisy, totals.rng)
         bits = self._run(packing.pubs, batch, session)
         if self.tracker.active:
             bill = jobs.total_bill(batch)

@@ -38,8 +38,8 @@ class Plan:
         surviving_share: Expected share of shots that pass postselection or are one-hot.
         shots_left: What the cap on shots still allows, or None without one. A fake backend
             that was given no cap answers for the real machine.
-        within_cap: Whether the run is known to fit under both caps, which one that reached
-            `time_limit` is not.
+        within_cap: Whether the run is known to fit under both caps, which one that was cut
+            short is not.
         complete: False if the dry run ended early, so that totals are lower bounds.
         seconds_left: Like `shots_left`, for the cap on seconds.
         side_by_side: The most circuits that share a shot.
@@ -87,7 +87,7 @@ class Plan:
         return "\n".join(f"{label:<20}{value}" for label, value in rows.items())
 
 
-class _OutOfTime(BaseException):
+class CutShort(BaseException):
     """Ends a dry run from inside the model's loop, past any `except Exception`."""
 
 
@@ -108,7 +108,7 @@ class DryRun:
     ) -> None:
         """Add the jobs of one batch of circuits."""
         if self._totals["jobs"] and time.monotonic() > self._deadline:
-            raise _OutOfTime
+            raise CutShort
         self._backends[backend] = None
         self._totals.update(total_bill(jobs), jobs=len(jobs), circuits=n_circuits)
         for unit, cap in caps.items():
@@ -128,7 +128,7 @@ class DryRun:
                 "Nothing would be sent to an IBM device. Give the model device='ibm:NAME'."
             )
         fits = all(self._totals[unit] <= left for unit, left in self._left.items())
-        out_of_time = survives and not complete
+        cut_short = survives and not complete
         kept, drawn = np.reshape(noted, (-1, 2)).sum(axis=0)
         return Plan(
             backend=", ".join(self._backends),
@@ -140,7 +140,7 @@ class DryRun:
             seconds=self._totals["seconds"],
             surviving_share=float(kept / drawn) if drawn else float(survives),
             shots_left=self._left.get("shots"),
-            within_cap=fits and not (out_of_time and self._left),
+            within_cap=fits and not (cut_short and self._left),
             complete=complete,
             seconds_left=self._left.get("seconds"),
             side_by_side=self._largest["side_by_side"],
@@ -203,7 +203,7 @@ def dry_run(work: Any, /, *args: Any, time_limit: float = 60.0, **kwargs: Any) -
             if "jax" in sys.modules:
                 # Under jit the circuits could otherwise be sent after the dry run has ended.
                 sys.modules["jax"].block_until_ready(result)
-    except _OutOfTime:
+    except CutShort:
         return totals.plan(noted, complete=False, survives=True)
     except NoSurvivorsError:
         return totals.plan(noted, complete=False, survives=False)

@@ -250,6 +250,13 @@ def test_a_dry_run_prices_more_shots_than_could_be_simulated():
         net(params, rows)
 
 
+def test_a_dry_run_prices_a_batch_whose_shots_it_cannot_draw():
+    ops = [qml.RY(np.linspace(0, 1, 10_000), 0)]
+    tape = qml.tape.QuantumScript(ops, [qml.expval(qml.Z(0))], shots=10**6)
+    plan = qnn.dry_run(qml.execute, [tape], qnn.IBMDevice("ibm:fake_manila", pack=False))
+    assert (plan.shots, plan.complete, plan.within_cap) == (10**10, False, False)
+
+
 def test_a_dry_run_that_is_cut_short_says_so():
     model = make_pipeline(StandardScaler(), qnn.RUSClassifier(device=FEZ, max_iter=10**9))
     plan = qnn.dry_run(model.fit, BITS, OR, time_limit=0)
