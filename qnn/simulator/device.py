@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib import import_module
 from operator import itemgetter
 from typing import Any
 
@@ -13,7 +14,7 @@ from pennylane.devices.modifiers import simulator_tracking, single_tape_support
 from pennylane.tape import QuantumScript
 
 from qnn import _checks
-from qnn._arrays import concrete
+from qnn._arrays import concrete, interface, is_traced
 from qnn._internals import Tracing
 from qnn.simulator.evolutions import expand_evolutions
 from qnn.simulator.general import choice
@@ -89,14 +90,10 @@ class SimulatorDevice(Device):
 
     def __init__(self, wires: Any = None, shots: Any = None, seed: Any = "global") -> None:
         super().__init__(wires=wires, shots=shots)
-        if isinstance(seed, str) and seed == "global":
-            seed = np.random.randint(_GLOBAL_SEEDS)  # noqa: NPY002
-        elif isinstance(seed, np.random.BitGenerator):
-            seed = np.random.Generator(seed)
-        elif np.ndim(seed) == 1:
-            seed = np.random.SeedSequence(np.asarray(seed).tolist())
-        self._rng = _checks.generator(seed)
-        self._default = DefaultQubit(wires=self.wires, seed=self._rng)
+        # A key that jax is compiling or mapping has no numbers yet, so only jax can draw from it.
+        self._key_is_traced = is_traced(seed)
+        self._rng = _generator(None if self._key_is_traced else seed)
+        self._default = DefaultQubit(self.wires, seed=seed if self._key_is_traced else self._rng)
         self._chooser = choice.Chooser(self._default, self._rng)
         self.last_route: Route | None = None
 
@@ -111,6 +108,9 @@ class SimulatorDevice(Device):
 
     def _choose(self, tape: QuantumScript, config: ExecutionConfig) -> tuple[Route, choice.Choice]:
         traced = choice.tracing_of(tape)
+        if tape.shots and self._key_is_traced:
+            route = Route(False, reason="the seed is a key that jax traces", device=choice.DEFAULT)
+            return route, self._chooser.on_default(tape, config, traced)
         try:
             fast = self._fast_tape(tape, config, traced)
         except Unfit as unfit:
@@ -203,6 +203,21 @@ class SimulatorDevice(Device):
 
     def compute_vjp(self, circuits: Tapes, cotangents: Any, execution_config: Any = None) -> Any:
         return self._default.compute_vjp(circuits, cotangents, execution_config)
+
+
+def _generator(seed: Any) -> np.random.Generator:
+    """A generator from any seed that `default.qubit` takes."""
+    if isinstance(seed, str) and seed == "global":
+        seed = np.random.randint(_GLOBAL_SEEDS)  # noqa: NPY002
+    elif isinstance(seed, np.random.BitGenerator):
+        seed = np.random.Generator(seed)
+    elif interface(seed) == "jax":
+        jax = import_module("jax")
+        if jax.dtypes.issubdtype(seed.dtype, jax.dtypes.prng_key):
+            seed = jax.random.key_data(seed)
+    if np.ndim(seed) == 1:
+        seed = np.random.SeedSequence(np.asarray(seed).tolist())
+    return _checks.generator(seed)
 
 
 def _is_quicker_whole(tape: QuantumScript, traced: Tracing | None, framework: str) -> bool:

@@ -45,7 +45,7 @@ def with_trainable_marked(tape: QuantumScript) -> QuantumScript:
 
 
 def as_rotations(operation: Any, most_joined: int = MOST_JOINED_WIRES) -> list[Any] | None:
-    """The gates of exp(−itH), global phase included, or of its controlled or adjoint form.
+    """The gates of exp(−itH), global phase included, or of its controlled form, adjoint or power.
 
     Returns None for any other operation, if H is not known to be Hermitian or t to be real, and
     if terms that do not commute have traced coefficients or join over `most_joined` wires.
@@ -53,6 +53,14 @@ def as_rotations(operation: Any, most_joined: int = MOST_JOINED_WIRES) -> list[A
     if isinstance(operation, qml.ops.Exp):
         time = _real_time(operation)
         return None if time is None else _evolution(up_to_date(operation.base), time, most_joined)
+    if isinstance(operation, qml.ops.Pow) and isinstance(base := operation.base, qml.ops.Exp):
+        # Any other power need not take the root that the matrix takes.
+        time = _real_time(base) if isinstance(operation.z, int) else None
+        return (
+            None
+            if time is None
+            else as_rotations(qml.evolve(base.base, time * operation.z), most_joined)
+        )
     if not isinstance(operation, qml.ops.Controlled | qml.ops.Adjoint | qml.ops.Conditional):
         return None
     if (gates := as_rotations(operation.base, most_joined)) is None:
@@ -71,6 +79,22 @@ def mended_layer(operation: Any, controlled: bool = False) -> Any:
         if (current := up_to_date(hamiltonian)) is not hamiltonian:
             operation = qml.ApproxTimeEvolution(current, operation.data[-1], steps)
     return with_constants(operation, controlled)
+
+
+def decomposition(operation: Any) -> Sequence[Any] | None:
+    """PennyLane's decomposition of an operation, or None if it has none that works.
+
+    Some fail on a framework's arrays, where `default.qubit` takes the matrix and never finds out.
+    If it does need the decomposition, it meets the same error, and raises it.
+    """
+    if not operation.has_decomposition:
+        return None
+    try:
+        parts = operation.decomposition()
+    except Exception:
+        return None
+    # The power of an evolution gives one operation, and no list.
+    return [parts] if isinstance(parts, qml.operation.Operator) else parts
 
 
 def all_parameters(operation: Any) -> Sequence[Any]:

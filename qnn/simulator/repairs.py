@@ -12,7 +12,7 @@ from pennylane.operation import StatePrepBase
 from pennylane.tape import QuantumScript
 
 from qnn._arrays import is_traced, to_numpy
-from qnn.simulator.evolutions import all_parameters, as_rotations, mended_layer
+from qnn.simulator.evolutions import all_parameters, as_rotations, decomposition, mended_layer
 
 # From this many wires, it applies a batch of RX, RY or RZ to every row of a batch of states.
 MIXES_ROWS_FROM = 12
@@ -52,8 +52,8 @@ def _gates(operation: Any, depth: int = 0) -> list[Any]:
     if isinstance(operation, qml.QubitUnitary | qml.Projector | qml.ops.Conditional):
         return [operation]
     parts = as_rotations(operation, _MOST_MATRIX_WIRES)
-    if parts is None and operation.has_decomposition:
-        parts = mended_layer(operation).decomposition()
+    if parts is None:
+        parts = decomposition(mended_layer(operation))
     if parts is None:
         return [operation]
     return [gate for part in parts for gate in _gates(part, depth + 1)]
@@ -93,6 +93,8 @@ def _with_true_exponential(operation: Any) -> Any:
         if base is not operation.base:
             operation = copy(operation)
             operation.hyperparameters["base"] = base
+            # PennyLane cannot rebuild a controlled matrix that autograd follows.
+            return qml.QubitUnitary(operation.matrix(), operation.wires)
     return operation
 
 

@@ -6,7 +6,7 @@ transform can shift the time of `evolve`. A device gets the right gradients in t
 `repaired_gradient(method)` in its execution config, and `measure_second_moments` in its pipeline.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from operator import itemgetter
 from typing import Any
@@ -20,6 +20,7 @@ from qnn._arrays import like
 from qnn.simulator.evolutions import (
     all_parameters,
     as_rotations,
+    decomposition,
     mended_layer,
     with_trainable_marked,
 )
@@ -52,7 +53,7 @@ class _Repaired(Transform):
 
     def _expand(self, tape: QuantumScript, *arguments: Any, **options: Any) -> tuple[Tapes, Any]:
         with qml.QueuingManager.stop_recording():
-            gates = [gate for each in tape.operations for gate in _shiftable(each)]
+            gates = [gate for each in _with_turned_states(tape) for gate in _shiftable(each)]
         if list(map(id, gates)) != list(map(id, tape.operations)):
             tape = with_trainable_marked(tape.copy(operations=gates))
         [tape], finish = self._method.expand_transform(tape, *arguments, **options)
@@ -71,7 +72,8 @@ def _from_moments(process: Any) -> Replacement | None:
     observable = process.obs
     if type(process) is not VarianceMP or observable is None or not observable.arithmetic_depth:
         return None
-    if any(map(qml.math.requires_grad, observable.data)):
+    # The square of one Pauli word is indeed a constant.
+    if len(observable.pauli_rep or ()) == 1 or any(map(qml.math.requires_grad, observable.data)):
         return None
     moments = [SecondMoment(obs=observable), qml.expval(observable)]
     return moments, lambda second, mean: second - mean**2
@@ -106,18 +108,39 @@ def _shiftable(operation: Any) -> list[Any]:
 
 
 def _parts_of_trained(operation: Any) -> Sequence[Any] | None:
-    if isinstance(operation, qml.StatePrep) and operation.batch_size is None:
-        return _turned(operation)
-    # PennyLane finds no shift rule for the controlled form of a gate that may have any width.
+    inner = operation
+    while isinstance(inner, qml.ops.SymbolicOp) and not isinstance(inner, qml.ops.Exp):
+        inner = inner.base
+    weights = inner.base.data if isinstance(inner, qml.ops.Exp) else ()
+    if any(map(qml.math.requires_grad, weights)) and as_rotations(inner) is None:
+        # PennyLane would shift the time alone, and give the coefficients a gradient of 0.
+        raise ValueError(
+            "The coefficients of an evolution cannot be shifted unless its terms commute. "
+            "Use qml.TrotterProduct, or diff_method='backprop' without shots."
+        )
+    # PennyLane finds no shift rule for the controlled forms of these.
     base = operation.base if isinstance(operation, qml.ops.Controlled) else None
-    if isinstance(base, qml.PauliRot | qml.MultiRZ):
+    if isinstance(base, qml.PauliRot | qml.MultiRZ | qml.Rot):
         controls = operation.control_wires, operation.control_values
         return [qml.ctrl(part, *controls) for part in base.decomposition()]
     has_rule = getattr(operation, "grad_method", None) and not isinstance(base, qml.GlobalPhase)
-    if has_rule or not operation.has_decomposition:
+    # A template such as MPS claims a rule, which then shifts all its weights as one number.
+    if has_rule and not any(inner.ndim_params):
         return None
     # A template may hold evolutions, as TrotterProduct does, or put a layer under control.
-    return mended_layer(operation).decomposition()
+    return decomposition(mended_layer(operation))
+
+
+def _with_turned_states(tape: QuantumScript) -> Iterator[Any]:
+    """The operations, with each trained `StatePrep` turned if its wires are still in |0…0⟩."""
+    used: set[Any] = set()
+    for operation in tape.operations:
+        is_start = isinstance(operation, qml.StatePrep) and used.isdisjoint(operation.wires)
+        if is_start and operation.batch_size is None and qml.math.requires_grad(operation.data[0]):
+            yield from _turned(operation)
+        else:
+            yield operation
+        used.update(operation.wires.labels)
 
 
 def _turned(preparation: Any) -> list[Any]:

@@ -333,7 +333,11 @@ def test_seeds_and_copies(entangler):
     copies = [copy.deepcopy(device), pickle.loads(pickle.dumps(device))]
     assert draw(device) == draw(copies[0]) == draw(copies[1]) != first
     keyed = [qml.device("qnn.simulator", seed=jax.random.PRNGKey(3)) for _ in range(2)]
-    assert draw(keyed[0]) == draw(keyed[1])
+    assert (
+        draw(keyed[0])
+        == draw(keyed[1])
+        == draw(qml.device("qnn.simulator", seed=jax.random.key(3)))
+    )
     assert pickle.dumps(np.random.get_state()) == untouched  # noqa: NPY002
 
 
@@ -349,6 +353,17 @@ def test_the_global_generator_is_used_as_by_default_qubit(entangler):
     samples, next_number = script("qnn.simulator", 339)
     assert samples == script("qnn.simulator", 339)[0] != script("qnn.simulator", 340)[0]
     assert next_number == script("default.qubit", 339)[1]
+
+
+def test_a_key_that_jax_compiles_and_maps():
+    def samples(key):
+        device = qml.device("qnn.simulator", seed=key)
+        return qml.QNode(lambda: (qml.H(0), qml.sample(wires=0))[1], device, shots=40)()
+
+    keys = jax.vmap(jax.random.key)(jax.numpy.array([1, 1, 2]))
+    with jax.enable_x64():
+        first, again, other = jax.jit(jax.vmap(samples))(keys).tolist()
+    assert first == again != other
 
 
 def test_tracker_counts_each_circuit_once():

@@ -117,8 +117,20 @@ SUM = 0.6 * qml.X(0) + 0.8 * qml.Y(0) @ qml.Z(1) + 0.4 * qml.I(0)
         lambda t: qml.TrotterProduct(qml.sum(SUM, 0.5 * qml.X(1)), t, order=2),
         lambda t: (qml.evolve(SUM, qml.numpy.array(0.2, requires_grad=False)), qml.RX(t, 0)),
         lambda t: qml.evolve(qml.Hamiltonian([t, 2 * t], [qml.Z(0) @ qml.Z(1), qml.Z(2)]), 0.9),
+        lambda t: qml.pow(qml.evolve(SUM, t), 3),
+        lambda t: qml.QuantumPhaseEstimation(qml.evolve(SUM, t), estimation_wires=[2, 3]),
     ],
-    ids=["exp", "adjoint", "controlled", "matrix", "Trotter", "fixed", "coefficients"],
+    ids=[
+        "exp",
+        "adjoint",
+        "controlled",
+        "matrix",
+        "Trotter",
+        "fixed",
+        "coefficients",
+        "power",
+        "phase",
+    ],
 )
 def test_every_spelling_of_an_evolution(evolve, method):
     def gates(t):
@@ -141,6 +153,40 @@ def test_trained_coefficients_of_terms_that_do_not_commute():
 
     qnode, c = ours(gates, lambda: qml.expval(qml.Z(0))), np.array([0.6, 0.8])
     assert_close(autograd.grad(qnode)(c), difference(closed_form, c), 1e-7)
+    with pytest.raises(ValueError, match="cannot be shifted unless its terms commute"):
+        autograd.grad(qnode.update(diff_method="parameter-shift"))(c)
+
+
+def block(weights, wires):
+    qml.CNOT(wires), qml.RY(weights[0], wires[0]), qml.RX(weights[1], wires[1])
+
+
+@pytest.mark.parametrize(
+    "gate",
+    [
+        lambda x: qml.MPS(range(3), 2, block, 2, x.reshape(2, 2)),
+        lambda x: qml.adjoint(qml.MPS(range(3), 2, block, 2, x.reshape(2, 2))),
+        lambda x: qml.ctrl(qml.Rot(x[0], x[1], x[2], 0), [1, 2]),
+        lambda x: qml.AmplitudeEmbedding(x, [0, 1], normalize=True),
+    ],
+    ids=["MPS", "adjoint", "controlled Rot", "a state on used wires"],
+)
+def test_shifts_of_operations_with_many_parameters(gate):
+    def gates(x):
+        qml.RY(0.7, 0), qml.RX(0.2, 1), qml.H(2), gate(x)
+
+    mine, theirs = qnodes(
+        gates, lambda: qml.expval(qml.Y(0) + qml.X(1) + qml.Z(2)), diff_method="parameter-shift"
+    )
+    x = np.array([0.3, 0.8, 0.5, 1.1])
+    assert_close(qml.grad(mine)(qml.numpy.array(x)), difference(theirs, x), 1e-7)
+
+
+def test_a_second_derivative_by_shifts_of_the_variance_of_one_word():
+    options = {"diff_method": "parameter-shift", "max_diff": 2}
+    qnode = ours(lambda x: qml.RY(x, 1), lambda: qml.var(2 * qml.Z(0) @ qml.Z(1)), **options)
+    found = qml.jacobian(qml.grad(qnode))(qml.numpy.array(1.2))
+    assert float(found) == pytest.approx(8 * np.cos(2.4))
 
 
 @in_each_framework

@@ -12,7 +12,7 @@ import pennylane as qml
 from pennylane.operation import StatePrepBase
 
 from qnn._arrays import is_traced, to_numpy
-from qnn.simulator.evolutions import all_parameters, as_rotations, mended_layer
+from qnn.simulator.evolutions import all_parameters, as_rotations, decomposition, mended_layer
 from qnn.simulator.repairs import DEEPEST
 
 _NATIVE = {
@@ -120,9 +120,9 @@ def lower(gate: NativeGate, differentiated: bool, depth: int = 0) -> Sequence[Na
         # The adjoint method has no controlled matrices.
         if len((whole := gate.built()).wires) <= _MOST_MATRIX_WIRES:
             return [NativeGate(qml.QubitUnitary(whole.matrix(), whole.wires))]
-        if not gate.operation.has_decomposition:
+        parts, inverse = decomposition(gate.operation), False
+        if parts is None:
             raise Unsupported
-        parts, inverse = gate.operation.decomposition(), False
     return [
         native
         for part in (reversed(parts) if inverse else parts)
@@ -172,14 +172,14 @@ def _parts(operation: Any) -> Sequence[Any] | None:
         axes = max(map(qml.math.ndim, operation.data))
         is_matrix = operation.has_matrix and axes > (operation.batch_size is not None)
         is_state = isinstance(operation, StatePrepBase) and type(operation) is not qml.BasisState
-        if is_matrix or is_state or not operation.has_decomposition:
+        if is_matrix or is_state or (parts := decomposition(operation)) is None:
             raise Unsupported
-        return operation.decomposition()
+        return parts
     # The decomposition of a power need not take the root that its matrix takes.
     by_matrix = isinstance(operation, qml.QubitUnitary | qml.ops.Pow)
     if operation.has_matrix and (by_matrix or len(operation.wires) <= _MATRIX_WIRES):
         return None
-    return operation.decomposition() if operation.has_decomposition else None
+    return decomposition(operation)
 
 
 def _has_affordable_matrix(operator: Any) -> bool:
@@ -212,6 +212,9 @@ def observable(operator: Any, n_wires: int) -> Any:
         raise Unsupported
     if operator.pauli_rep is not None:
         require_real(operator)
+        if len(operator.wires) > 1 and not operator.arithmetic_depth:
+            # Lightning looks an operator such as SWAP up by its name, and does not find it.
+            return operator.pauli_rep.operation(operator.wires)
         if qml.math.get_interface(*constants) == "numpy":
             return operator
         return qml.ops.functions.bind_new_parameters(operator, list(map(to_numpy, operator.data)))

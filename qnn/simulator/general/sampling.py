@@ -11,7 +11,7 @@ import pennylane as qml
 from pennylane.measurements import CountsMP, ExpectationMP, Shots, VarianceMP
 
 from qnn import _bits
-from qnn.simulator.bases import Basis
+from qnn.simulator.bases import Basis, shared_letters
 from qnn.simulator.general.lowering import Unsupported
 from qnn.simulator.tallies import count_bits
 
@@ -50,9 +50,7 @@ class ShotReader:
                 np.real(weight) * _signs(word, basis, outcomes).mean()
                 for weight, word, basis in terms
             )
-        letters = {wire: letter for word in sentence or () for wire, letter in word.items()}
-        one_basis = letters and all(Basis(letters).admits(word) for word in sentence or ())
-        if sentence and one_basis and type(process) is VarianceMP:
+        if sentence and type(process) is VarianceMP and (letters := shared_letters(sentence)):
             basis = Basis.for_word(letters, self.bases)
             return lambda outcomes: np.var(
                 sum(np.real(w) * _signs(word, basis, outcomes) for word, w in sentence.items())

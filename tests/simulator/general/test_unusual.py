@@ -23,6 +23,7 @@ GATES = {
     "only a matrix": lambda x: (OnlyAMatrix(x, 0), OnlyAMatrix(0.2, 1)),
     "not unitary": lambda x: (qml.QubitUnitary(np.array([[1, 0.5], [0, 1]]), 0), qml.RX(x, 0)),
     "imaginary time": lambda x: qml.exp(qml.Z(0) + qml.X(0), x),
+    "a controlled exponential": lambda x: qml.ctrl(qml.exp(1j * qml.X(0) @ qml.Y(2), x), 1),
     "a complex angle": lambda x: qml.RX(0.2j, 0),
     "a root past a full turn": lambda x: qml.pow(qml.RX(7.0, 0), 0.5),
     "phase estimation": lambda x: qml.QuantumPhaseEstimation(qml.RX(x, 0), estimation_wires=[1, 2]),
@@ -62,3 +63,10 @@ def test_a_channel_is_refused():
     ours, _ = qnodes(lambda: qml.BitFlip(0.1, 0), qml.probs)
     with pytest.raises(qml.exceptions.DeviceError, match="BitFlip"):
         ours()
+
+
+def test_a_gate_as_the_observable():
+    ours, _ = qnodes(
+        lambda: (qml.RY(0.6, 0), qml.CNOT([0, 1]), qml.X(1)), lambda: qml.expval(qml.SWAP([0, 1]))
+    )
+    assert ours() == pytest.approx(np.sin(0.6))
