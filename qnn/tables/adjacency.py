@@ -30,14 +30,14 @@ class Matrix(NamedTuple):
 
 
 def find_matrix(table: Table, excluded: Sequence[str]) -> Matrix | None:
-    """The table as a square matrix of numbers, if it is one. An empty cell is 0."""
+    """The table as a square matrix of numbers, if it is one. A missing cell is 0."""
     unwanted = table.find_all(excluded)
     names = [name for name in table.names if name not in unwanted]
     # Headings that are numbers may have been taken for one more row.
     if not 2 <= table.n_rows <= len(names) + 1:
         return None
     nodes = _row_names(table, names)
-    names = nodes or [name for name in names if name not in table.index]
+    names = nodes or [name for name in names if name not in table.index and _filled(table, name)]
     if not names or not all(_holds_numbers(table, name) for name in names):
         return None
     weights = np.nan_to_num(np.column_stack([columns.numbers(table, name) for name in names]))
@@ -59,7 +59,7 @@ def _row_names(table: Table, names: list[str]) -> list[str]:
         if len(headings.intersection(rows) - {name}) == len(rows):
             # Other columns of numbers would be nodes that have no row.
             others = headings - {name, *rows, *table.index}
-            filled = (other for other in others if (table.text(other) != "").any())
+            filled = (other for other in others if _filled(table, other))
             return [] if any(_holds_numbers(table, other) for other in filled) else rows
     return []
 
@@ -67,8 +67,13 @@ def _row_names(table: Table, names: list[str]) -> list[str]:
 def _holds_numbers(table: Table, name: str) -> bool:
     if name in table.categorical:
         return False
-    empty = (table.text(name) == "").all()
-    return empty or table.stores_numbers(name) or numeric.Written(table, name).mostly_numbers()
+    if table.stores_numbers(name) or not _filled(table, name):
+        return True
+    return numeric.Written(table, name).mostly_numbers()
+
+
+def _filled(table: Table, name: str) -> bool:
+    return bool((table.text(name) != "").any())
 
 
 def looks_like_matrix(table: Table, excluded: Sequence[str]) -> bool:
@@ -107,7 +112,7 @@ def read_graph(table: Table, excluded: Sequence[str]) -> Any:
         )
     graph = nx.from_numpy_array(np.triu(weights), nodelist=nodes)
     table.notes.append(
-        f"Read a matrix of {count(len(graph), 'node')}, with an edge for each cell that is not 0: "
-        f"{count(graph.number_of_edges(), 'edge')}."
+        f"Read a matrix of {count(len(graph), 'node')}, and "
+        f"{count(graph.number_of_edges(), 'edge')}; a cell that is 0 or missing is no edge."
     )
     return graph

@@ -88,7 +88,8 @@ def read_graph(
     """
     import networkx as nx
 
-    may_be_matrix = not (chosen or declared or _named_ends(table.names))
+    named_as_edges = _named_ends(table.names) or list(map(fold, table.names[2:])) == ["weight"]
+    may_be_matrix = not (chosen or declared or named_as_edges)
     if may_be_matrix and (graph := adjacency.read_graph(table, excluded)) is not None:
         return graph
     unwanted = {*table.find_all(excluded), *table.index}

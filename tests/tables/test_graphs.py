@@ -156,6 +156,8 @@ def test_small_square_tables_that_leave_no_doubt(read_graph):
     star = read_graph("1,2,3,4\n0,1,1,1\n1,0,0,0\n1,0,0,0\n1,0,0,0\n")
     assert list(star.edges) == [("1", "2"), ("1", "3"), ("1", "4")]
     assert list(read_graph("0 1\n1 2\n").edges) == [("0", "1"), ("1", "2")]
+    assert read_graph("a,b,weight\n0,1,2\n1,0,2\n1,2,0\n").size() == 2
+    assert read_graph("a,b,w,\n1,2,3,\n2,3,1,\n3,4,2,\n4,1,1,\n").size("weight") == 7
     assert read_graph("0 1 8\n1 2 1\n0 2 2\n").size("weight") == 11
 
 
