@@ -236,6 +236,8 @@ class IBMDevice(RemoteDevice):
 
     def _run(self, pubs: list[Pub], batch: list[Job], session: Any) -> list[np.ndarray]:
         """The bits of each pub. Half a batch is of no use, so all of it must fit under the caps."""
+        if self._connection.hardware:
+            jobs.count_overruns()
         bill, seconds = jobs.total_bill(batch), self._caps["seconds"]
         left = seconds.limit - self._connection.seconds_billed_for(session)
         if bill["seconds"] > left:

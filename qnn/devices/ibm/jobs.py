@@ -4,6 +4,7 @@ import copy
 import logging
 import math
 import time
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from http import HTTPStatus
@@ -34,6 +35,8 @@ JOB_OVERHEAD_SECONDS = 2.0
 _MOST_TWIRLS, _FEWEST_SHOTS_A_TWIRL = 32, 64
 # The seconds between attempts to reach a job that was sent: half an hour in all.
 RECONNECTION_PAUSES = (1, 4, 15, 40, *[60] * 29)
+# The latest jobs whose time IBM has not reported yet, each with its estimate and its cap.
+_unbilled: deque[tuple[Any, float, caps.Cap]] = deque(maxlen=8)
 _log = logging.getLogger(__name__)
 
 
@@ -185,6 +188,8 @@ def send(
             with _internals.posting_once(sampler.backend()) if over_http else nullcontext():
                 sent.append(sampler.run(pubs))
             job_ids.append(sent[-1].job_id())
+            if over_http:
+                _unbilled.append((sent[-1], job.bill["seconds"], limits["seconds"]))
         for running, job in zip(sent, jobs, strict=True):
             waiting_for = running.job_id()
             for (position, pub), result in zip(job.pubs.items(), _wait_for(running), strict=True):
@@ -201,6 +206,18 @@ def send(
     caps.refund(limits, total_bill(unsent))
     # Raised out here, so that the original error, which may quote the token, is not attached.
     raise failure
+
+
+def count_overruns() -> None:
+    """Add to the caps what IBM has billed for earlier jobs beyond our estimates."""
+    for _ in range(len(_unbilled)):
+        # IBM reports a job's time some while after its result. No answer is no reason to stop.
+        with suppress(Exception):
+            job, estimate, cap = entry = _unbilled.popleft()
+            if billed := job.usage():
+                cap.add(max(billed - estimate, 0))
+            else:
+                _unbilled.append(entry)
 
 
 def _wait_for(job: Any) -> Any:

@@ -25,6 +25,7 @@ class Service:
     """Plays both QiskitRuntimeService and its HTTP client. Requests and results pass as JSON.
 
     `fates` maps a job's position to "FAILED", "CANCELLED", or an exception raised when polled.
+    `billed` maps its id to the seconds that it took, once those are known.
     `chip` is the fake whose description every backend has, and `method` is how Aer simulates it.
     """
 
@@ -37,6 +38,7 @@ class Service:
         self.connections = []
         self.fates = {}
         self.refusals = {}
+        self.billed = {}
         self.chip = FakeManilaV2
         self.method = "automatic"
         # Never used for a request, unless a test gives it a server.
@@ -103,6 +105,11 @@ class Service:
             raise fate
         reason = f"Rejected for {self.token}" if fate == "FAILED" else None
         return {"state": {"status": fate, "reason": reason}, "status": fate}
+
+    def job_metadata(self, job_id):
+        seconds = self.billed.get(job_id, 0)
+        field = "quantum_seconds" if PINNED_CLIENT else "qpu_charge_time_seconds"
+        return {"usage": {field: seconds, "status": "completed" if seconds else "pending"}}
 
     def job_cancel(self, job_id):
         self.cancelled.append(job_id)

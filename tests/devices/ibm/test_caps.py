@@ -148,6 +148,19 @@ def test_the_default_cap_on_seconds_stops_many_tiny_jobs(service):
     assert (len(service.requests), device.shots_left) == (3, 1_000_000 - 3)
 
 
+def test_what_ibm_bills_beyond_the_estimate_counts_once_it_is_known(service):
+    for _ in range(3):
+        send("ibm:ibm_here")
+    service.billed = {"job-0": 150, "job-1": 1}
+    device = qnn.IBMDevice("ibm:ibm_here")
+    send(device), send(device)
+    assert device.seconds_left == pytest.approx(300 - 150 - 4 * 2, abs=0.1)
+    service.billed["job-4"] = 143
+    with pytest.raises(qnn.TooLargeError, match="max_seconds"):
+        send(device)
+    assert len(service.requests) == 5
+
+
 def test_each_cap_is_lifted_on_its_own(service):
     slow = {"options": {"execution": {"rep_delay": 5e-4}}}
     with pytest.raises(qnn.TooLargeError, match="max_seconds"):
