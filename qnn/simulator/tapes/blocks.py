@@ -29,8 +29,10 @@ from qnn.simulator.tapes.gates import (
 States = tuple[int, ...]
 # A gate's action, its wires within the block, and whether its derivative is wanted.
 PlacedGate = tuple[Action, tuple[int, ...], bool]
-# The same with its angle.
-Turn = tuple[Action, tuple[int, ...], bool, float]
+# The same with its angle in each of the blocks that are solved together.
+Turn = tuple[Action, tuple[int, ...], bool, tuple[float, ...]]
+# The angles of all its gates, for each of several copies of a block.
+Angles = tuple[tuple[float, ...], ...]
 # Inside a layer the state may spread for a while: within one gate, and from one gate to the next.
 _MOST_WITHIN_GATE, _MOST_BETWEEN_GATES = 16 * MOST_LEVELS, 2 * MOST_LEVELS
 _listed = lru_cache(maxsize=256)(Listed)
@@ -118,77 +120,120 @@ def _restricted(
 
 @lru_cache(maxsize=512)
 def _apply(
-    turns: tuple[Turn, ...], basis: States, inverse: bool
+    turns: tuple[Turn, ...], basis: States, copies: int, inverse: bool
 ) -> tuple[States, np.ndarray, np.ndarray]:
-    """The states reached, and U or U† from `basis` to them. With U†, the generators too."""
-    columns, generators = np.eye(len(basis), dtype=complex), []
-    for action, wires, wanted, angle in reversed(turns) if inverse else turns:
+    """The states reached, and U or U† from `basis` to them. With U†, the generators too.
+
+    The arrays have a first axis for the `copies` of the block.
+    """
+    columns = np.eye(len(basis), dtype=complex)[None].repeat(copies, axis=0)
+    generators = [np.empty((copies, 0, len(basis) ** 2), dtype=complex)]
+    for action, wires, wanted, angles in reversed(turns) if inverse else turns:
         basis, parts, rates = _restricted(action, wires, basis, inverse)
-        weights = np.exp((1j if inverse else -1j) * angle * rates)
-        pieces = (parts @ columns).transpose(1, 2, 0)
-        columns = pieces @ weights
+        weights = np.exp(np.multiply.outer(angles, (1j if inverse else -1j) * rates))
+        before, flat, shape = columns, parts.reshape(len(parts), -1), (copies, *parts.shape[1:])
+        columns = (weights @ flat).reshape(shape) @ before
         if wanted and inverse:
-            generators.append(columns.conj().T @ (pieces @ (weights * rates)))
-        gone = np.abs(columns).max(axis=1) < NEGLIGIBLE
+            derivative = ((weights * rates) @ flat).reshape(shape) @ before
+            generators.append((columns.conj().mT @ derivative).reshape(copies, 1, -1))
+        gone = np.abs(columns).max(axis=(0, 2)) < NEGLIGIBLE
         if gone.any():
             basis = tuple(state for state, lost in zip(basis, gone, strict=True) if not lost)
-            columns = columns[~gone]
+            columns = columns[:, ~gone]
         _check(len(basis), _MOST_BETWEEN_GATES)
-    return basis, columns, np.array(generators[::-1], complex).reshape(-1, columns.shape[1] ** 2)
+    return basis, columns, np.concatenate(generators[::-1], axis=1)
 
 
 def _embedded(states: States, columns: np.ndarray, basis: States) -> np.ndarray:
     if states == basis:
         return columns
-    full = np.zeros((len(basis), columns.shape[1]), dtype=complex)
-    full[[basis.index(state) for state in states]] = columns
+    full = np.zeros((len(columns), len(basis), columns.shape[2]), dtype=complex)
+    full[:, [basis.index(state) for state in states]] = columns
     return full
 
 
-def _from_uniform(state: np.ndarray) -> np.ndarray:
-    """A reflection, times a phase, that takes the uniform state to this one."""
-    phase = np.exp(1j * np.angle(state.sum()))
-    normal = len(state) ** -0.5 + state / phase
-    mirror = 2 * np.outer(normal, normal.conj()) / np.vdot(normal, normal)
-    return phase * (mirror - np.eye(len(state)))
+def _from_uniform(states: np.ndarray) -> np.ndarray:
+    """For each column vector, a reflection times a phase that takes the uniform state to it."""
+    levels = states.shape[1]
+    phase = np.exp(1j * np.angle(states.sum(axis=1, keepdims=True)))
+    normal = levels**-0.5 + states / phase
+    dual = normal.conj().mT
+    return phase * (2 * normal * dual / (dual @ normal) - np.eye(levels))
 
 
-def _is_x_rotation(matrix: np.ndarray, generators: np.ndarray) -> bool:
-    if len(matrix) != 4:
-        return False
-    cos, sin = matrix[0].real, matrix[1].imag * 1j
-    straight = np.abs(matrix - [cos, sin, sin, cos]).max() < NEGLIGIBLE
+def _x_rotations(matrices: np.ndarray, generators: np.ndarray, layers: np.ndarray) -> np.ndarray:
+    """For each copy and layer, whether it turns a bit about X, and so do all its derivatives."""
+    if matrices.shape[2] != 4:
+        return np.zeros(matrices.shape[:2], dtype=bool)
+    rotations = matrices[..., [0, 1, 1, 0]].real * [1, 0, 0, 1]
+    rotations = rotations + matrices[..., [0, 1, 1, 0]].imag * [0, 1j, 1j, 0]
+    straight = np.abs(matrices - rotations).max(axis=2) < NEGLIGIBLE
     # A multiple of the identity in a generator turns only the global phase.
-    return bool(straight and np.all(np.abs(generators - generators[:, ::-1]) < NEGLIGIBLE))
+    copies, angles, _ = np.nonzero(np.abs(generators - generators[..., ::-1]) >= NEGLIGIBLE)
+    straight[copies, layers[angles]] = False
+    return straight
 
 
-@lru_cache(maxsize=128)
-def solve(block: BlockGates, angles: tuple[float, ...]) -> Solved:
-    """The block whose first layer prepares its state from zeros, and whose others mix it."""
-    each = iter(angles)
+def _reaches_all(states: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    """For each copy, whether its layers lead from its prepared state to every level."""
+    reached, links = np.abs(states) >= NEGLIGIBLE, (np.abs(matrices) >= NEGLIGIBLE).any(axis=1)
+    while not reached.all() and ((further := reached | links @ reached) != reached).any():
+        reached = further
+    return reached.all(axis=(1, 2))
+
+
+def _solve_together(block: BlockGates, angles: Angles) -> list[Solved | None]:
+    """Copies of a block, over the states that any of them reaches. None if one needs fewer."""
+    each, copies = zip(*angles, strict=True), len(angles)
     layers = [tuple([(*gate, next(each)) for gate in gates]) for gates in block.layers]
-    start, state, _ = _apply(layers[0], (0,), False)
+    start, states, _ = _apply(layers[0], (0,), copies, False)
     basis: States = ()
     reached = set(range(2**block.width) if block.full else start)
     while len(reached) > len(basis):
         _check(len(reached), MOST_LEVELS)
         basis = tuple(sorted(reached))
         for turns in layers[1:]:
-            reached.update(_apply(turns, basis, True)[0])
+            reached.update(_apply(turns, basis, copies, True)[0])
             if len(reached) > len(basis):
                 break
 
-    state = _embedded(start, state, basis)[:, 0]
+    states = _embedded(start, states, basis)
     # Only the gates from the first wanted one onward need undoing.
     first = next((i for i, turn in enumerate(layers[0]) if turn[2]), len(layers[0]))
-    matrices = [_from_uniform(state).ravel()]
-    generators = [_apply(layers[0][first:], basis, True)[2]]
+    unitaries = [_from_uniform(states)]
+    by_layer = [_apply(layers[0][first:], basis, copies, True)[2]]
     for turns in layers[1:]:
-        states, inverse, wanted = _apply(turns, basis, True)
-        matrices.append(_embedded(states, inverse, basis).conj().T.ravel())
-        generators.append(wanted)
-    uniform = first == len(layers[0]) and np.abs(state - len(state) ** -0.5).max() < NEGLIGIBLE
-    x_only = [_is_x_rotation(*layer) for layer in zip(matrices, generators, strict=True)]
-    owners = np.repeat(np.arange(len(layers)), [len(wanted) for wanted in generators])
-    listed, stacked = _listed(block.width, basis), np.concatenate(generators)
-    return Solved(basis, listed, bool(uniform), np.array(matrices), x_only, stacked, owners)
+        ends, inverse, wanted = _apply(turns, basis, copies, True)
+        unitaries.append(_embedded(ends, inverse, basis).conj().mT)
+        by_layer.append(wanted)
+    squares, generators = np.stack(unitaries, axis=1), np.concatenate(by_layer, axis=1)
+    matrices = squares.reshape(copies, len(layers), -1)
+    owners = np.repeat(np.arange(len(layers)), [wanted.shape[1] for wanted in by_layer])
+    uniform = np.abs(states - len(basis) ** -0.5).max(axis=(1, 2)) < NEGLIGIBLE
+    uniform &= first == len(layers[0])
+    x_only, listed = (
+        _x_rotations(matrices, generators, owners).tolist(),
+        _listed(block.width, basis),
+    )
+    fits = [True] * copies if copies == 1 or block.full else _reaches_all(states, squares[:, 1:])
+    return [
+        Solved(basis, listed, bool(uniform[c]), matrices[c], x_only[c], generators[c], owners)
+        if fits[c]
+        else None
+        for c in range(copies)
+    ]
+
+
+@lru_cache(maxsize=128)
+def solve(block: BlockGates, angles: Angles) -> list[Solved]:
+    """A block whose first layer prepares its state from zeros, at each of these lists of angles.
+
+    Most of the time goes on calling NumPy, so copies that reach the same states share the calls.
+    """
+    try:
+        together = _solve_together(block, angles)
+    except Unfit:
+        if len(angles) == 1:
+            raise
+        together = [None] * len(angles)
+    return [solved or solve(block, (own,))[0] for solved, own in zip(together, angles, strict=True)]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -196,12 +196,21 @@ class Circuit:
     def variables(self, values: np.ndarray) -> list[blocks.Solved | Subspace]:
         """Each block's levels at these angles, with its matrices if it is dense."""
         angles = (self.gate_factors * values[self.gate_slots]).tolist()
-        return [
-            blocks.solve(part.structure, tuple(angles[part.gates]))
-            if isinstance(part, DenseBlock)
-            else part.block.subspace(values.tolist())
-            for part in self.parts
-        ]
+        found: list[Any] = [None] * len(self.parts)
+        # For each structure, the blocks that have each list of angles.
+        copies: dict[blocks.BlockGates, dict[tuple[float, ...], list[int]]] = {}
+        for index, part in enumerate(self.parts):
+            if isinstance(part, DenseBlock):
+                own = tuple(angles[part.gates])
+                copies.setdefault(part.structure, {}).setdefault(own, []).append(index)
+            else:
+                found[index] = part.block.subspace(values.tolist())
+        for structure, places in copies.items():
+            solutions = blocks.solve(structure, tuple(places))
+            for solved, indices in zip(solutions, places.values(), strict=True):
+                for index in indices:
+                    found[index] = solved
+        return found
 
 
 def _with_markers(cut: Blocks, sparse: dict[int, ConstrainedBlock]) -> list[Element]:
