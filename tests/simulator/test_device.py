@@ -18,6 +18,8 @@ import pennylane as qml
 import pytest
 
 from qnn.errors import TooLargeError
+from qnn.simulator.kernels import buffers
+from qnn.simulator.tapes import phases
 from tests.frameworks import torch
 from tests.simulator.circuits import assert_agree, assert_close, qaoa, qnodes, random_cost
 
@@ -418,6 +420,9 @@ def test_a_gradient_takes_at_most_48_bytes_an_amplitude():
     ours, _ = qnodes(gates, MEASURES["energy"])
     angles = np.random.default_rng(0).normal(size=(2, 20))
     autograd.grad(ours)(angles)
+    # What the first call left for reuse would not be counted.
+    buffers._freed.clear()
+    phases._left.clear()
     tracemalloc.start()
     autograd.grad(ours)(angles)
     _, peak = tracemalloc.get_traced_memory()

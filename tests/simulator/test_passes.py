@@ -42,6 +42,21 @@ def test_a_random_mix_of_rotations_with_an_angle_each(seed, monkeypatch):
     assert_agree(gates, lambda: qml.expval(cost), angles)
 
 
+def test_gates_with_an_angle_each_whose_layers_share_a_table():
+    cost = random_cost(range(10), np.random.default_rng(0), degrees=(2,), terms=12)
+
+    def gates(angles):
+        for wire in range(10):
+            qml.H(wire)
+        for gamma, beta in angles:
+            for word, weight in list(cost.pauli_rep.items())[1:]:
+                qml.MultiRZ(2 * weight * gamma, list(word))
+            for wire in range(10):
+                qml.RX(2 * beta, wire)
+
+    assert_agree(gates, lambda: qml.expval(cost), np.array([[0.3, 0.5], [0.7, 0.2], [0.9, 0.1]]))
+
+
 def ring(weights):
     cost = qml.Hamiltonian(weights, [qml.Z(w) @ qml.Z((w + 1) % 17) for w in range(17)])
 

@@ -408,3 +408,29 @@ def test_more_wires_than_a_machine_word():
     assert_close(circuit(-0.3), expected[0])
     assert_close(circuit(0.3), expected[1])
     assert circuit.device.last_route.sizes == (24, 24, 24)
+
+
+def test_like_wires_that_reach_different_states_keep_their_own_sizes():
+    def gates(angles):
+        for wire, start in enumerate([0.0, np.pi, 0.4, 1.1, 0.0]):
+            qml.RY(start, wire)
+        for wire in range(4):
+            qml.IsingZZ(angles[wire], [wire, wire + 1])
+        for wire, turn in enumerate([0.0, 0.0, 0.3, 0.0, 0.7]):
+            qml.RX(turn, wire)
+
+    route = assert_agree(gates, qml.probs, np.array([0.3, 0.5, 0.7, 0.9]))
+    assert route.sizes == (1, 1, 2, 2, 2)
+
+
+@pytest.mark.parametrize("wrap", [qml.adjoint, lambda gate: qml.ctrl(gate, 2)])
+def test_a_trained_coefficient_inside_a_wrapped_evolution(wrap):
+    def gates(x):
+        qml.RY(0.4, 0), qml.RY(0.9, 2), qml.RY(0.2, 3)
+        wrap(qml.evolve(qml.Hamiltonian(x, [qml.X(0), qml.X(0) @ qml.Z(1)]), 0.4))
+
+    ours, theirs = qnodes(gates, lambda: qml.expval(qml.Z(0) @ qml.Z(3)))
+    x = qml.numpy.array([0.3, 0.8])
+    step = 1e-6 * np.eye(2)
+    expected = [(theirs(x.numpy() + h) - theirs(x.numpy() - h)) / 2e-6 for h in step]
+    np.testing.assert_allclose(qml.grad(ours)(x), expected, atol=1e-8)

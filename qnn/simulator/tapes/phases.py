@@ -35,15 +35,13 @@ class PhaseTable:
 
     Attributes:
         entries: The sum that was last asked for, in each stored assignment.
-        is_small: Whether a second array of this size is too little memory to count.
     """
 
     def __init__(self, words: Words) -> None:
         self._buffer = buffer = _buffer_for(words)
-        self.entries, self.is_small = buffer.table, words.count <= MOST_KEPT
-        # An earlier run's sum is never scaled, or a result's rounding would depend on that run.
-        self._may_scale = False
-        if self.is_small:
+        self.entries, self._is_small = buffer.table, words.count <= MOST_KEPT
+        self._is_new, self._has_changed = True, False
+        if self._is_small:
             weakref.finalize(self, _left.append, buffer)
 
     def load(self, weights: np.ndarray, exactly: bool = False) -> float:
@@ -52,18 +50,25 @@ class PhaseTable:
         They are refilled only if the sum is no multiple of the one held, or with `exactly`, if it
         differs at all.
         """
-        held, may_scale = self._buffer.weights, self._may_scale and not exactly
-        self._may_scale = True
+        held, is_first = self._buffer.weights, self._is_new
+        self._is_new = False
         if held is not None and np.array_equal(weights, held):
             return 1.0
-        if held is not None and may_scale:
+        # An earlier run's sum is never scaled, or a result's rounding would depend on that run.
+        if held is not None and not is_first and not exactly:
             multiple = weights @ held / (held @ held) if held.any() else 0.0
             if np.all(np.abs(weights - multiple * held) <= NEGLIGIBLE * np.abs(weights)):
                 return multiple
+        self._has_changed |= not is_first
         self.forget()
         self._buffer.words.fill(self.entries, weights)
         self._buffer.weights = weights
         return 1.0
+
+    @property
+    def is_worth_keeping(self) -> bool:
+        """Whether one sum has served the whole run, in too little memory to count."""
+        return self._is_small and not self._has_changed
 
     def forget(self) -> None:
         """Note that `entries` are being overwritten."""

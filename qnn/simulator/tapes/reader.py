@@ -8,6 +8,7 @@ import numpy as np
 import pennylane as qml
 
 from qnn._arrays import is_traced, peek, to_numpy
+from qnn.simulator.evolutions import all_parameters, decomposition
 from qnn.simulator.tapes import gates, preparation, sentences
 from qnn.simulator.tapes.gates import MOST_WIRES, Action, Gate, Phases, Reading, Unfit
 
@@ -154,9 +155,12 @@ class OperationReader:
         elif not _is_rotations(operation) and self._read_fixed(operation):
             return
         simple = isinstance(operation, _COMPOSITES) or not operation.has_matrix
-        if level > _MOST_NESTED_DECOMPOSITIONS or not (simple and operation.has_decomposition):
+        parts = (
+            decomposition(operation) if simple and level <= _MOST_NESTED_DECOMPOSITIONS else None
+        )
+        if parts is None:
             raise Unfit(f"{operation.name} is not a small gate, and does not decompose into them")
-        for part in operation.decomposition():
+        for part in parts:
             self.read(part, level + 1)
 
     def _read_preparation(self, operation: Any) -> bool:
@@ -183,7 +187,7 @@ class OperationReader:
         if isinstance(operation, qml.ops.MidMeasure | qml.ops.Conditional):
             raise Unfit("the circuit measures before its end")
         wires = self._wires(operation)
-        varies = any(map(is_traced, operation.data)) or operation.batch_size is not None
+        varies = any(map(is_traced, all_parameters(operation))) or operation.batch_size is not None
         # The factors of a product may lie in different variables.
         if varies or len(wires) > MOST_WIRES or isinstance(operation, qml.ops.Prod):
             return False

@@ -162,7 +162,7 @@ class Run:
     def _overlaps_by_term(self, observed: np.ndarray, gradient: np.ndarray) -> Overlaps:
         """Run back, and add the overlap of each term of the phases to its slot of `gradient`."""
         table = self._table
-        products = reused(len(table.entries)) if table.is_small else table.entries
+        products = reused(len(table.entries)) if table.is_worth_keeping else table.entries
 
         def add_terms(layer: int) -> None:
             if products is table.entries:
