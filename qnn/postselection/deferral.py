@@ -144,7 +144,7 @@ class Deferral:
             if wire in self._spent:
                 self._moved[wire] = self._fresh()
                 if self._spent.pop(wire):
-                    self.operations.append(qml.X(self._moved[wire]))
+                    self.operations.append(qml.X([self._moved[wire]]))
                 self.operations += [op.map_wires(self._moved) for op in self._waiting.pop(wire, [])]
         return self._moved
 
@@ -193,6 +193,12 @@ class Deferral:
     def _add_conditional(self, value: MeasurementValue, gate: Operator) -> None:
         ids = [measured.meas_uid for measured in value.measurements]
         unknown = [each for each in ids if each not in self._outcomes]
+
+        if not self._live.keys() >= set(unknown):
+            raise ValueError(
+                f"{gate} is conditional on a measurement that does not come before it. Leave out "
+                "any transform that moves it there, as commute_controlled does to the left."
+            )
 
         def condition(*bits: Any) -> Any:
             outcomes = self._outcomes | dict(zip(unknown, bits, strict=True))

@@ -23,7 +23,7 @@ from qnn.postselection.transform import defer_postselection
 from qnn.simulator.repairs import MIXES_ROWS_FROM
 
 
-def postselector() -> Callable[[Hashable], Any]:
+def postselector() -> Callable[[list[Hashable]], Any]:
     """A function that postselects a wire on 0. The running QNode is refused unless that is safe."""
     callers.refuse_tape_readers()
     qnode = running_qnode(qml.QNode.__call__)
@@ -45,8 +45,9 @@ def _is_plain(qnode: qml.QNode | None) -> bool:
 def _refuse() -> NoReturn:
     raise qml.exceptions.QuantumFunctionError(
         "This QNode holds rus_neuron, and PennyLane's own postselection is safe only for raw "
-        "samples, or exactly and under backprop on default.qubit. Put @qnn.defer_postselection "
-        "above @qml.qnode; it gives right results and gradients on any device."
+        "samples, or exactly and under backprop on default.qubit, with no tree traversal. Put "
+        "@qnn.defer_postselection above @qml.qnode; it gives right results and gradients on any "
+        "device."
     )
 
 
@@ -76,6 +77,8 @@ def _is_safe(qnode: qml.QNode, tape: QuantumScript) -> bool:
         copies = sum(isinstance(op, MidMeasure) and op.postselect is None for op in tape.operations)
         if tape.num_wires + copies >= MIXES_ROWS_FROM and tape.batch_size:
             return False
-    if qnode.diff_method in (None, "backprop") or not qml.math.get_trainable_indices(values):
+    if qnode.diff_method is None or not qml.math.get_trainable_indices(values):
         return True
-    return Host.of(qnode).backpropagates(tape)
+    # A tree traversal takes each branch's probability for a constant.
+    host = Host.of(qnode)
+    return host.backpropagates(tape) and host.mcm_method != "tree-traversal"

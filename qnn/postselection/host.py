@@ -44,6 +44,14 @@ class Host:
         """Whether the device simulates density matrices."""
         return bits_per_wire(self.device) == 2
 
+    @property
+    def takes_adjoint(self) -> bool:
+        """Whether PennyLane would differentiate probabilities by the adjoint method."""
+        if self.diff_method == "best" and self.device.name == "default.qubit":
+            # Under `max_workers` it has no backprop.
+            return not self.backpropagates(QuantumScript())
+        return self.diff_method == "adjoint"
+
     def measures_in_place(self, tape: QuantumScript) -> bool:
         """Whether a simulator can measure in mid-circuit without a wire for the outcome."""
         return bool(tape.shots) and not self.mixed and self.mcm_method != "deferred"

@@ -7,6 +7,7 @@ from typing import Any
 
 import pennylane as qml
 from pennylane.measurements import MeasurementProcess, StateMeasurement, StateMP
+from pennylane.ops import Conditional, ControlledOp
 from pennylane.tape import QuantumScript
 
 from qnn._arrays import is_traced
@@ -61,12 +62,28 @@ def joint_circuits(tape: QuantumScript, host: Host) -> Batch:
         # One circuit is enough to record each snapshot.
         operations = [op for op in operations if not isinstance(op, qml.Snapshot)]
 
+    tapes, restore = _split_into_rows(tapes, host, backprop)
     combine = partial(_combine, sums, all_readers)
     if tape.shots.has_partitioned_shots:
-        return tapes, partial(_for_each_entry, combine, tape.shots)
-    # The fresh wires can take a circuit to the width where PennyLane mixes a batch's rows.
-    tapes, restore = repaired(tapes) if backprop else (tapes, tuple)
+        return tapes, lambda results: _for_each_entry(combine, tape.shots, restore(results))
     return tapes, lambda results: combine(restore(results), tape.shots.total_shots)
+
+
+def _split_into_rows(tapes: list[QuantumScript], host: Host, backprop: bool) -> Batch:
+    """The circuits, with a circuit for each row of a batch that PennyLane would fail on."""
+    batched = [op for op in tapes[0].operations if op.batch_size] if tapes[0].batch_size else []
+    # It shifts no parameter that holds a batch, as a bias with features in it does.
+    shifted = host.diff_method and not backprop
+    unshiftable = shifted and any(is_traced(value) for op in batched for value in op.data)
+    # A condition becomes one more control, and default.mixed takes no batch under two.
+    controlled = host.mixed and any(type(op) in (Conditional, ControlledOp) for op in batched)
+    steps = qml.CompilePipeline()
+    if unshiftable or controlled:
+        steps.append(qml.transforms.broadcast_expand)
+    if backprop:
+        # The fresh wires can take a circuit to the width where backprop mixes the rows.
+        steps.append(repaired)
+    return steps(tuple(tapes))
 
 
 def deferral_on(host: Host, tape: QuantumScript, unitary: bool = False) -> Deferral:
@@ -79,9 +96,11 @@ def deferral_on(host: Host, tape: QuantumScript, unitary: bool = False) -> Defer
                 f"place of {type(measurement).__name__}."
             )
     operations = list(opened(tape.operations))
-    # PennyLane would take finite differences of a conditional gate, even with shots.
-    conditional = (op for op in operations if isinstance(op, qml.ops.Conditional))
-    trainable = any(qml.math.requires_grad(value) for op in conditional for value in op.data)
+    # PennyLane would take finite differences of a conditional gate, even with shots, and it
+    # cannot backpropagate any gate through a tree traversal.
+    traverses = host.mcm_method == "tree-traversal" and host.backpropagates(tape)
+    gates = (op for op in operations if traverses or isinstance(op, Conditional))
+    trainable = any(qml.math.requires_grad(value) for op in gates for value in op.data)
     # A device that takes the wires itself does not say how many it lacks, nor where they are in
     # its state.
     of_states = any(isinstance(each, OF_STATES) for each in tape.measurements)

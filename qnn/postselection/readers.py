@@ -13,6 +13,7 @@ from qnn import _arrays, _bits
 from qnn.devices.survivors import note_survivors
 from qnn.errors import NoSurvivorsError
 from qnn.postselection.deferral import Deferral
+from qnn.simulator.tallies import count_bits
 
 SAMPLED = (kinds.CountsMP, kinds.SampleMP)
 AVERAGED = (kinds.ExpectationMP, kinds.VarianceMP, kinds.ProbabilityMP)
@@ -112,7 +113,10 @@ class SampleReader(Reader):
         self._require_survivors(passed.mean(), shots)
         known = np.tile(np.array(list(self.known.values()), samples.dtype), (passed.sum(), 1))
         kept = np.hstack([samples[passed, :n_unknown], known])
-        return self.part.process_samples(kept, qml.wires.Wires([*self.unknown, *self.known]))
+        order = qml.wires.Wires([*self.unknown, *self.known])
+        if isinstance(self.part, kinds.CountsMP) and _reads_bits(self.part):
+            return count_bits(kept[:, order.indices(self.part.wires)], None, self.part.all_outcomes)
+        return self.part.process_samples(kept, order)
 
 
 class RatioReader(Reader):
@@ -196,6 +200,10 @@ class StateReader(Reader):
         # PennyLane's entropies take their wires' labels for positions.
         numbered = self.part.map_wires({wire: index for index, wire in enumerate(self.part.wires)})
         return numbered.process_density_matrix(matrix, numbered.wires)
+
+
+def _reads_bits(part: MeasurementProcess) -> bool:
+    return part.obs is None and part.mv is None and part.eigvals() is None
 
 
 def _transposed(matrices: Any) -> Any:

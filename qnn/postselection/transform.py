@@ -128,7 +128,7 @@ class PostselectedQNode(qml.QNode):
         return taken
 
     def _add_deferral(self) -> None:
-        if self.diff_method == "adjoint":
+        if Host.of(self).takes_adjoint:
             # PennyLane's adjoint method is wrong for probabilities, and qnn's own is not.
             self.diff_method = "best" if self.device.name == BUILTIN else "parameter-shift"
             self.execute_kwargs["device_vjp"] = False

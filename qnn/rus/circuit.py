@@ -24,7 +24,7 @@ def n_measurements(order: int, tries: int) -> int:
 
 
 def _wire_list(wires: Any) -> list[Hashable]:
-    return wires.tolist() if isinstance(wires, np.ndarray) else list(qml.wires.Wires(wires))
+    return wires.ravel().tolist() if isinstance(wires, np.ndarray) else list(qml.wires.Wires(wires))
 
 
 def rus_neuron(
@@ -67,6 +67,11 @@ def rus_neuron(
         array([0.0977, 0.9023])
     """
     inputs, ancillas = _wire_list(inputs), _wire_list(ancillas)
+    if isinstance(output, list | np.ndarray | qml.wires.Wires):
+        # Such as a register of `qml.registers`.
+        if len(outputs := _wire_list(output)) != 1:
+            raise ValueError(f"output must be one wire; got {outputs}.")
+        [output] = outputs
     if not ancillas:
         raise ValueError("ancillas must hold at least one wire: their number is the order.")
     order = checked_order(len(ancillas))
@@ -97,18 +102,18 @@ def rus_neuron(
         if level == 0:
             for index, wire in enumerate(inputs):
                 _gate(qml.CRY, when)(2 * sign * weights[..., index], [wire, target])
-            _gate(qml.RY, when)(2 * sign * bias, target)
+            _gate(qml.RY, when)(2 * sign * bias, [target])
             return
         ancilla = ancillas[level - 1]
         for attempt in range(tries):
             if attempt:
-                when = qml.measure(ancilla)
-                _gate(qml.X, when)(ancilla)
-                _gate(qml.RY, when)(sign * np.pi / 2, target)
+                when = qml.measure([ancilla])
+                _gate(qml.X, when)([ancilla])
+                _gate(qml.RY, when)(sign * np.pi / 2, [target])
             rotate(level - 1, ancilla, 1, when)
             _gate(qml.CRY, when)(sign * np.pi, [ancilla, target])
             rotate(level - 1, ancilla, -1, when)
-        postselect(ancilla)
+        postselect([ancilla])
 
     rotate(order, output, 1, None)
 

@@ -408,3 +408,34 @@ def test_samples_of_all_wires_keep_their_type():
 
     found = deferred(circuit, shots=2)()
     assert (found.dtype, found.tolist()) == (np.int8, [[1, 0], [1, 0]])
+
+
+@pytest.mark.parametrize("shots", [None, (40_000, 50_000)])
+@pytest.mark.parametrize("device", ["lightning.qubit", "default.mixed"])
+def test_shifts_of_a_trainable_batch(device, shots):
+    rows = np.array([0.4, 1.0])
+    node = deferred(bell, device, diff_method="best", shots=shots)
+    found = qml.jacobian(lambda weight: pnp.stack(node(weight * rows)))(pnp.array(0.9))
+    expected = np.broadcast_to(rows * np.sin(0.9 * rows), found.shape)
+    np.testing.assert_allclose(found, expected, atol=0.02 if shots else 1e-10)
+
+
+def test_a_batch_of_weights_with_retries_on_a_density_matrix():
+    def circuit(weights):
+        qml.H(0)
+        qnn.rus_neuron(weights, 0.3, [0], [1], 2, tries=2)
+        return qml.expval(qml.Z(2))
+
+    weights = np.array([[0.3], [0.5]])
+    found = deferred(circuit, "default.mixed", diff_method="best")(weights)
+    np.testing.assert_allclose(found, [reference.value(circuit, row) for row in weights])
+
+
+def test_a_condition_ahead_of_its_measurement_is_refused():
+    def circuit():
+        qml.CNOT([0, 1])
+        qml.cond(qml.measure(2, postselect=0), qml.Z)(0)
+        return qml.probs(wires=0)
+
+    with pytest.raises(ValueError, match="measurement that does not come before it"):
+        qml.transforms.commute_controlled(deferred(circuit), direction="left")()

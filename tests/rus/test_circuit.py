@@ -5,6 +5,7 @@ import numpy as np
 import pennylane as qml
 import pytest
 from pennylane import numpy as pnp
+from pennylane.concurrency.executors import SerialExec
 
 import qnn
 from tests.frameworks import torch
@@ -170,6 +171,7 @@ def test_a_neuron_inside_a_template_is_deferred_or_refused():
     [
         (([0.1], 0.0, [0, 1], [2], 3), "one weight for each"),
         (([0.1], 0.0, [0], [0], 3), "different wires"),
+        (([0.1], 0.0, [0], [1], [2, 3]), "output must be one wire"),
         (([0.1], 0.0, [0], [], 3), "at least one wire"),
         (([0.1], 0.0, [0], range(1, 12), 12), "order must be at most 10"),
         (([np.nan], 0.0, [0], [1], 2), "weights holds NaN"),
@@ -192,6 +194,41 @@ def test_methods_that_pennylane_gets_wrong_for_probabilities(device, method):
         method = "backprop"
     node = qnn.defer_postselection(qml.QNode(neuron, qml.device(device), diff_method=method))
     assert qml.grad(node)(ANGLE) == pytest.approx(DERIVATIVE, abs=1e-10)
+
+
+def test_workers_would_make_adjoint_the_best_method():
+    device = qml.device("default.qubit", max_workers=1)
+    node = qnn.defer_postselection(qml.QNode(neuron, device, executor_backend=SerialExec))
+    assert qml.grad(node)(ANGLE) == pytest.approx(DERIVATIVE, abs=1e-10)
+
+
+def test_backprop_through_a_tree_traversal_is_right_or_refused():
+    def circuit(angle):
+        qml.CRY(angle, [0, "spare"]), qml.measure("spare")
+        return neuron(angle)
+
+    node = qml.QNode(circuit, qml.device("default.qubit"), mcm_method="tree-traversal")
+    assert node(0.8) == pytest.approx(expected(0.8))
+    assert qml.grad(qnn.defer_postselection(node))(ANGLE) == pytest.approx(DERIVATIVE)
+    with pytest.raises(qml.exceptions.QuantumFunctionError, match="tree traversal"):
+        node(torch.tensor(0.8, requires_grad=True))
+
+
+@pytest.mark.parametrize(
+    "wires",
+    [
+        tuple(qml.registers({"in": 1, "ancillas": 2, "out": 1}).values()),
+        ([("in", 0)], [("a", 0), ("a", 1)], [("out", 0)]),
+    ],
+)
+def test_registers_and_tuples_as_wires(wires):
+    @qnn.defer_postselection
+    @qml.qnode(qml.device("default.qubit"))
+    def circuit():
+        qnn.rus_neuron([0.1], 0.9, *wires)
+        return qml.probs(wires=wires[2])
+
+    assert circuit()[1] == pytest.approx(1 / (1 + np.tan(0.9) ** -8))
 
 
 def test_adjoint_after_the_transform():
