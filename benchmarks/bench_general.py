@@ -180,6 +180,7 @@ CASES = [
     Case(rings, 16, "energy", "autograd"),
     Case(ladder, 16, "⟨X₀⟩", "jax.jit"),
     Case(ladder, 16, "state", "jax.jit", "value"),
+    Case(ladder, 16, "state", "torch", "value with trained weights"),
     Case(arithmetic, 16, "probs", "autograd", "value"),
     Case(layers, 17, "⟨X₀⟩", "autograd"),
     Case(ladder, 19, "each ⟨Z⟩", "torch"),
@@ -237,6 +238,7 @@ def _in_torch(case, outputs, weights, x):
     weights, x = torch.tensor(weights, requires_grad=case.work != "value"), torch.tensor(x)
     work = {
         "value": lambda: outputs(weights, x),
+        "value with trained weights": lambda: outputs(weights, x),
         "gradient": lambda: torch.autograd.grad(_loss(outputs(weights, x)), weights)[0],
         "Hessian": lambda: torch.autograd.functional.hessian(
             lambda w: _loss(outputs(w, x)), weights

@@ -32,6 +32,7 @@ _GLOBAL_SEEDS = 10_000_000
 _MOST_WIRES_WHOLE = 12
 # A layer that the engine reads whole, in the time of a few gates.
 _LAYERS = (qml.ApproxTimeEvolution, qml.CommutingEvolution, qml.TrotterProduct, qml.ops.Exp)
+_TIMED = {qml.ApproxTimeEvolution, qml.ops.Evolution}
 # With this many rows under `vmap`, on this few wires, one batch beats the engine's loop even so.
 _MANY_ROWS, _FEW_WIRES = 16, 10
 
@@ -240,7 +241,7 @@ def _with_numpy_times(tape: QuantumScript) -> tuple[Tapes, Any]:
 
     def converted(operation: Any) -> Any:
         kind = type(operation)
-        if kind not in (qml.ApproxTimeEvolution, qml.ops.Evolution):
+        if kind not in _TIMED:
             return operation
         time, settings = operation.data[-1], operation.hyperparameters
         if isinstance(time, float) or (time := concrete(time)) is None:
@@ -249,5 +250,7 @@ def _with_numpy_times(tape: QuantumScript) -> tuple[Tapes, Any]:
             return kind(operation.base, time)
         return kind(settings["hamiltonian"], time, settings["n"])
 
+    if _TIMED.isdisjoint(map(type, tape.operations)):
+        return [tape], itemgetter(0)
     with qml.QueuingManager.stop_recording():
         return [tape.copy(operations=list(map(converted, tape.operations)))], itemgetter(0)

@@ -23,6 +23,8 @@ GRADIENT_BYTES = ADJOINT_BYTES + TABLE_BYTES
 _DEFAULT_STATES, _DEFAULT_SAMPLING_STATES = 4, 6
 # The states that backpropagation keeps for each gate. autograd keeps those of fixed gates too.
 _KEPT_BY_AUTOGRAD, _KEPT_BY_OTHERS = 2.5, 1.25
+# Backpropagation adds two arrays to each that a computation holds.
+GROWTH_A_DERIVATIVE = 3
 # Lightning's adjoint method copies the state twice, and once more for each observable.
 _ADJOINT_COPIES = 2
 # Each of its threads takes these to apply a sum of observables, and one more holds the total.

@@ -33,8 +33,8 @@ def budgets(monkeypatch):
     return seen
 
 
-def trained_state(x):
-    qml.StatePrep(qml.math.stack([qml.math.cos(x), qml.math.sin(x)]), 0), ladder(14, x)
+def trained_state(x, n_wires=14):
+    qml.StatePrep(qml.math.stack([qml.math.cos(x), qml.math.sin(x)]), 0), ladder(n_wires, x)
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def trained_state(x):
         (trained_state, lambda: qml.expval(qml.sum(*map(qml.Y, range(14)))), autograd.grad),
         (lambda x: ladder(13, x), lambda: qml.expval(qml.X(0)), autograd.hessian),
         (lambda x: ladder(6, x * np.ones(1000)), qml.probs, lambda f: f),
-        (lambda x: ladder(9, x), lambda: qml.vn_entropy(0), autograd.grad),
+        (lambda x: trained_state(x, 9), lambda: qml.vn_entropy(0), autograd.grad),
     ],
     ids=["gradient", "sum", "Hessian", "batch", "entropy"],
 )
@@ -73,7 +73,7 @@ def run(n, measure, derived, shots):
         for wire in range(n):
             qml.RY(x if wire < 2 else 0.3, wire), qml.CNOT([wire, (wire + 1) % n])
         return measure()
-    autograd.grad(lambda x: qml.math.sum(circuit(x) ** 2))(0.3) if derived else circuit(0.3)
+    autograd.grad(lambda x: qml.math.sum(abs(circuit(x)) ** 2))(0.3) if derived else circuit(0.3)
 
 for case in [
     (lambda: qml.expval(qml.X(0)), True, None),
@@ -81,6 +81,7 @@ for case in [
     (lambda: qml.expval(qml.X(0) + qml.Y(1)), True, None),
     (qml.probs, True, None),
     (qml.state, False, None),
+    (qml.state, True, None),
     (qml.sample, False, 20_000),
 ]:
     if not os.fork():
@@ -96,7 +97,7 @@ for case in [
 @pytest.mark.skipif(sys.platform != "linux", reason="It reads Linux's count of peak memory.")
 def test_lightning_stays_in_its_budget():
     shares = subprocess.check_output([sys.executable, "-c", ON_LIGHTNING], text=True).split()
-    assert len(shares) == 6
+    assert len(shares) == 7
     assert all(0.5 < float(share) < 1.05 for share in shares), shares
 
 

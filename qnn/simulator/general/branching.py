@@ -1,6 +1,7 @@
 """A circuit that branches on measurements, shot by shot or as a tree, on `lightning.qubit`."""
 
 from collections.abc import Hashable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,20 @@ class BranchingTape:
         config = device.setup_execution_config(self._config, self._tape)
         tapes, finish = device.preprocess_transforms(config)([self._tape])
         return finish(device.execute(tapes, config))[0]
+
+
+def tree_would_be_wrong(tape: QuantumScript, config: Any) -> bool:
+    """Whether the tape asks for an exact tree traversal that PennyLane gets wrong.
+
+    It does not weigh earlier branches by their chance of passing a later postselection, and beside
+    a statistic of measured bits it keeps only the first of several probabilities.
+    """
+    if tape.shots or config.mcm_config.mcm_method != "tree-traversal":
+        return False
+    forks = [each.postselect is None for each in tape.operations if isinstance(each, MidMeasure)]
+    postselects_after_fork = any(first and not second for first, second in pairwise(forks))
+    reads_bits = any(process.mv is not None for process in tape.measurements)
+    return postselects_after_fork or (reads_bits and len(tape.measurements) > 1)
 
 
 def _is_known(process: Any) -> bool:

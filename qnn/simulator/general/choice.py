@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 from importlib import import_module
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pennylane as qml
 from pennylane.devices import DefaultQubit, ExecutionConfig
+from pennylane.devices.preprocess import validate_device_wires
 from pennylane.tape import QuantumScript
 
 from qnn._arrays import is_traced
@@ -17,10 +19,10 @@ from qnn._frameworks.function import FEW_RESULTS
 from qnn._internals import Tracing, tracing
 from qnn.simulator import memory
 from qnn.simulator.evolutions import all_parameters
-from qnn.simulator.general.branching import BranchingTape
+from qnn.simulator.general.branching import BranchingTape, tree_would_be_wrong
 from qnn.simulator.general.costs import default_is_quicker
 from qnn.simulator.general.lowering import Unsupported
-from qnn.simulator.general.on_default import GROWTH_A_DERIVATIVE, DefaultTape
+from qnn.simulator.general.on_default import DefaultTape
 from qnn.simulator.general.on_lightning import LightningTape
 
 LIGHTNING, DEFAULT = "lightning.qubit", "default.qubit"
@@ -96,6 +98,8 @@ class Chooser:
         self, tape: QuantumScript, config: ExecutionConfig, traced: Tracing | None
     ) -> Choice:
         """The quicker simulator, or the other if only that fits in memory."""
+        if tree_would_be_wrong(tape, config):
+            return self._deferred(tape, config, traced)
         default = partial(self.on_default, tape, config, traced)
         if _needs_default(tape, config, traced):
             return default()
@@ -112,7 +116,7 @@ class Chooser:
     ) -> Choice:
         order, rows, *_ = traced or Tracing()
         prepared = DefaultTape(tape, self._default, config, differentiated=bool(order))
-        past_the_first = GROWTH_A_DERIVATIVE ** max(order - 1, 0)
+        past_the_first = memory.GROWTH_A_DERIVATIVE ** max(order - 1, 0)
         return Choice(DEFAULT, prepared.peak_bytes() * rows * past_the_first, prepared.run)
 
     def run_reference(self, tape: QuantumScript, config: ExecutionConfig) -> Any:
@@ -120,6 +124,12 @@ class Chooser:
         chosen = self.on_default(tape, config, tracing_of(tape))
         require_room(chosen, tape, BEYOND_ADJOINT)
         return chosen.run()
+
+    def _deferred(self, tape: QuantumScript, config: Any, traced: Tracing | None) -> Choice:
+        """With its measurements deferred to further wires, which the device need not have."""
+        [tape], _ = validate_device_wires(tape, self._default.wires or tape.wires)
+        config = replace(config, mcm_config=replace(config.mcm_config, mcm_method="deferred"))
+        return Chooser(DefaultQubit(seed=self._rng), self._rng).choose(tape, config, traced)
 
     def _on_lightning(self, tape: QuantumScript, config: Any, traced: Tracing | None) -> Choice:
         branches = any(isinstance(each, qml.ops.MidMeasure) for each in tape.operations)

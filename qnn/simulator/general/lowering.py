@@ -31,7 +31,9 @@ _NAMED_ROTATIONS = {"X": qml.RX, "Y": qml.RY, "Z": qml.RZ, "XX": qml.IsingXX, "Y
 _IDLE = (qml.Identity, qml.Barrier, qml.Snapshot, qml.WireCut)
 # Up to this width a fixed gate's matrix takes less time than its decomposition.
 _MATRIX_WIRES = 2
-# No matrix is computed past this width. One that the user gives may have any.
+# So it does for these, up to the width given.
+_QUICKER_AS_MATRIX = {qml.OrbitalRotation: 4, qml.DiagonalQubitUnitary: 10}
+# No other matrix is computed past this width. One that the user gives may have any.
 _MOST_MATRIX_WIRES = 6
 
 
@@ -113,7 +115,7 @@ def lower(gate: NativeGate, differentiated: bool, depth: int = 0) -> Sequence[Na
             return [gate]
     if kind is qml.ApproxTimeEvolution:
         operation = mended_layer(operation, controlled=bool(controls))
-    if (parts := _parts(operation)) is None:
+    if (parts := _parts(operation, bool(controls))) is None:
         gate = NativeGate(_fixed_matrix(operation, inverse, differentiated), controls)
         if not (controls and differentiated):
             return [gate]
@@ -157,7 +159,7 @@ def _named_rotation(rotation: Any) -> Any:
     return kind and kind(angle, wires=list(word))
 
 
-def _parts(operation: Any) -> Sequence[Any] | None:
+def _parts(operation: Any, controlled: bool) -> Sequence[Any] | None:
     """What the operation is to be decomposed into, or None if its matrix is to be applied."""
     if isinstance(operation, _IDLE):
         return []
@@ -177,14 +179,16 @@ def _parts(operation: Any) -> Sequence[Any] | None:
         return parts
     # The decomposition of a power need not take the root that its matrix takes.
     by_matrix = isinstance(operation, qml.QubitUnitary | qml.ops.Pow)
-    if operation.has_matrix and (by_matrix or len(operation.wires) <= _MATRIX_WIRES):
+    widest = _MATRIX_WIRES if controlled else _QUICKER_AS_MATRIX.get(type(operation), _MATRIX_WIRES)
+    if operation.has_matrix and (by_matrix or len(operation.wires) <= widest):
         return None
     return decomposition(operation)
 
 
 def _has_affordable_matrix(operator: Any) -> bool:
     given = isinstance(operator, qml.QubitUnitary | qml.Hermitian)
-    return operator.has_matrix and (given or 0 < len(operator.wires) <= _MOST_MATRIX_WIRES)
+    widest = _QUICKER_AS_MATRIX.get(type(operator), _MOST_MATRIX_WIRES)
+    return operator.has_matrix and (given or 0 < len(operator.wires) <= widest)
 
 
 def _fixed_matrix(operation: Any, inverse: bool, differentiated: bool) -> Any:
@@ -194,8 +198,9 @@ def _fixed_matrix(operation: Any, inverse: bool, differentiated: bool) -> Any:
         raise Unsupported
     matrix = to_numpy(matrix).astype(complex)
     adjoint = matrix.conj().swapaxes(-1, -2)
-    # The adjoint method undoes each gate by its conjugate transpose.
-    if differentiated and not np.allclose(adjoint @ matrix, np.eye(matrix.shape[-1]), 0, 1e-10):
+    # The adjoint method undoes each gate by its conjugate transpose. PennyLane checks a diagonal.
+    checked = differentiated and type(operation) is not qml.DiagonalQubitUnitary
+    if checked and not np.allclose(adjoint @ matrix, np.eye(matrix.shape[-1]), 0, 1e-10):
         raise Unsupported
     return qml.QubitUnitary(np.ascontiguousarray(adjoint if inverse else matrix), operation.wires)
 

@@ -57,7 +57,8 @@ class NativeCircuit:
             if all(isinstance(value, float) for value in data):
                 self._operations.append(gate.built())
             else:
-                values = [value if is_traced(value) else to_numpy(value) for value in data]
+                # Copies, since a buffer of data may be filled anew before the gradient is taken.
+                values = [v if is_traced(v) else np.array(to_numpy(v)) for v in data]
                 for index, value in enumerate(values):
                     if not isinstance(value, float | np.ndarray):
                         in_gates.append(value)

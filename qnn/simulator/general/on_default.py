@@ -16,8 +16,6 @@ from qnn.simulator.repairs import decomposed, is_applied_as_matrix, repaired
 
 # Beside its diagonalising gates, measuring a term keeps as much as this many gates do.
 _GATES_A_TERM = 2
-# Backpropagation adds two arrays to each that a computation holds.
-GROWTH_A_DERIVATIVE = 3
 
 
 class DefaultTape:
@@ -66,7 +64,7 @@ class DefaultTape:
         results = sum(memory.result_bytes(m, n_wires, tape.shots) for m in tape.measurements)
         shots = 2 * memory.TABLE_BYTES * n_wires * (tape.shots.total_shots or 0)
         beside_states = memory.matrix_bytes(max(widths, default=0)) + rows * (results + shots)
-        return states + beside_states * (GROWTH_A_DERIVATIVE if self._differentiated else 1)
+        return states + beside_states * (memory.GROWTH_A_DERIVATIVE if self._differentiated else 1)
 
     def run(self) -> Any:
         return self._restore(self._finish(self._device.execute(self._tapes, self._config)))

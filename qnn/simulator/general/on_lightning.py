@@ -45,24 +45,23 @@ class LightningTape:
     def __init__(
         self, tape: QuantumScript, labels: Sequence[Hashable], traced: Tracing | None
     ) -> None:
+        tape = _in_computational_basis(tape)
         self._shots, self._batch = tape.shots, tape.batch_size
         kinds = {type(process) for process in tape.measurements}
         if not (labels and kinds) or self._batch == 0 or (traced and tape.shots):
             raise Unsupported
         if not kinds <= (SAMPLED if tape.shots else _AVERAGED | _OF_THE_STATE):
             raise Unsupported
-        self._through_state = False
-        if traced and kinds & _OF_THE_STATE:
-            if traced.order or not traced.compiled:
-                raise Unsupported
-            self._through_state = True
+        # The framework then computes every measurement from the amplitudes.
+        self._through_state = bool(traced and kinds & _OF_THE_STATE)
         self._circuit = NativeCircuit(tape.operations, labels, self._batch, traced is not None)
         if traced and not self._circuit.traced:
             raise Unsupported
         numbered = [_numbered(process, labels) for process in tape.measurements]
-        # This spells out the wires of a measurement of all of them.
-        wires = qml.wires.Wires(range(len(labels)))
-        [tape], _ = validate_device_wires(QuantumScript([], numbered, tape.shots), wires)
+        tape = QuantumScript([], numbered, tape.shots)
+        if not all(process.wires for process in numbered):
+            # This spells out the wires of a measurement of all of them.
+            [tape], _ = validate_device_wires(tape, qml.wires.Wires(range(len(labels))))
         tape, self._finish = replaced(tape, _for_shots if tape.shots else self._exact_form)
         self._measurements = tape.measurements
         if tape.shots:
@@ -72,6 +71,9 @@ class LightningTape:
     def _exact_form(self, process: Any) -> Replacement | None:
         """The measurement as those that lightning makes rightly and, if need be, differentiates."""
         kind, operator, traced = type(process), process.obs, bool(self._circuit.traced)
+        if self._through_state and operator is not None and operator.pauli_rep is None:
+            # PennyLane may measure it with SciPy, which no framework can follow.
+            raise Unsupported
         if kind in _OF_THE_STATE or self._through_state:
             return None
         if kind is mp.ProbabilityMP:
@@ -91,13 +93,16 @@ class LightningTape:
         operators = [process.obs for process in measurements if process.obs is not None]
         n_apart = sum(m.obs is None or m.obs.pauli_rep is None for m in measurements)
         several = circuit.traced and len(measurements) > 1
+        sparse = self._through_state or any(map(AdjointFunction.is_sparse, measurements))
         states = memory.lightning_bytes(
             circuit.n_wires,
             sums=not self._shots and bool(several or any(o.arithmetic_depth for o in operators)),
             n_derived=max(n_apart + (n_apart < len(measurements)), 1) if circuit.traced else 0,
-            sparse=bool(circuit.traced) and any(AdjointFunction.is_sparse(m) for m in measurements),
+            sparse=sparse and bool(circuit.traced),
         )
         results = sum(memory.result_bytes(m, circuit.n_wires, self._shots) for m in measurements)
+        if self._through_state:
+            results *= memory.GROWTH_A_DERIVATIVE
         if self._shots:
             widest = max(len(basis.letters) for basis in self._shot_reader.bases)
             outcomes = len(self._shot_reader.bases) * self._shots.total_shots
@@ -147,6 +152,17 @@ class LightningTape:
             return rows[0]
         columns = zip(*rows, strict=True)
         return [list(each) if isinstance(each[0], dict) else np.array(each) for each in columns]
+
+
+def _in_computational_basis(tape: QuantumScript) -> QuantumScript:
+    """Exact probabilities in another basis, if measured alone, as gates and plain probabilities."""
+    if tape.shots or [type(each) for each in tape.measurements] != [mp.ProbabilityMP]:
+        return tape
+    [process] = tape.measurements
+    if process.obs is None or any(map(is_traced, process.obs.data)):
+        return tape
+    operations = [*tape.operations, *process.diagonalizing_gates()]
+    return tape.copy(operations=operations, measurements=[qml.probs(wires=process.wires)])
 
 
 def _numbered(process: Any, labels: Sequence[Hashable]) -> Any:

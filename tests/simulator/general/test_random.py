@@ -182,6 +182,19 @@ def test_measurements_of_the_state(seed):
     assert ours.device.last_route.device == LIGHTNING
 
 
+@pytest.mark.parametrize("seed", range(0, len(GATES), 3))
+def test_the_gradient_of_the_state_with_its_phase(seed):
+    ours, theirs, x = random_circuit(seed, {"state": OF_THE_STATE["state"]}, batch=seed % 4 == 3)
+
+    def overlap(qnode):
+        return lambda x: qml.math.sum(qml.math.real(qnode(x)[0] * vector(N_WIRES)))
+
+    direction = np.random.default_rng(seed).normal(size=N_ANGLES)
+    expected = difference(overlap(theirs), x, direction)
+    assert autograd.grad(overlap(ours))(x) @ direction == pytest.approx(expected, abs=1e-6)
+    assert ours.device.last_route.device == LIGHTNING
+
+
 @pytest.mark.parametrize("seed", range(len(LINEAR)))
 def test_shots_follow_the_exact_results(seed):
     ours, theirs, x = random_circuit(seed, LINEAR, batch=seed % 4 == 3)

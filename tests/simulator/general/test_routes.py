@@ -112,6 +112,43 @@ def test_jax_compiles_the_state_from_lightning_and_can_differentiate_it():
     assert_close(jax.grad(lambda x: compiled(x)[0][1].imag)(x), expected)
 
 
+def test_torch_differentiates_functions_of_the_state_twice():
+    def loss(qnode):
+        return lambda x: sum(qnode(x))
+
+    ours, theirs = ghz(3, lambda: (qml.purity([2, 0]), qml.expval(qml.Z(2) + qml.X(0))))
+    x, derive = torch.tensor(X), torch.autograd.functional
+    assert_close(derive.jacobian(loss(ours), x), derive.jacobian(loss(theirs), x))
+    assert route(ours) == LIGHTNING
+    assert_close(derive.hessian(loss(ours), x), derive.hessian(loss(theirs), x))
+
+
+def test_a_torch_hessian_of_a_batch():
+    x = torch.tensor(np.array([X, 2 * X]))
+    qnode = parity(9)
+    found = torch.autograd.functional.hessian(lambda x: (qnode(x) ** 2).sum(), x)
+    assert_close(
+        found, torch.autograd.functional.hessian(lambda x: (x.cos().prod(-1) ** 2).sum(), x)
+    )
+
+
+def test_probabilities_in_another_basis_stay_on_lightning():
+    ours, theirs = ghz(3, lambda: qml.probs(op=qml.Y(2) @ qml.X(0)))
+    assert_close(autograd.jacobian(ours)(X), autograd.jacobian(theirs)(X))
+    assert route(ours) == LIGHTNING
+
+
+def test_a_buffer_that_is_filled_anew_before_the_gradient():
+    def gates(data, weight):
+        qml.RY(data, 0), qml.CNOT([0, 1]), qml.RX(weight, 1)
+
+    qnode, _ = qnodes(gates, lambda: qml.probs(1))
+    data, weight = torch.zeros((), dtype=torch.float64), torch.tensor(0.5, requires_grad=True)
+    sum(qnode(data.fill_(each), weight)[1] for each in X).backward()
+    assert route(qnode) == LIGHTNING
+    assert weight.grad.item() == pytest.approx(np.sin(0.5) * np.cos(X).sum() / 2)
+
+
 def test_a_wide_matrix_among_few_gates_goes_to_default_qubit():
     matrix = unitary_group.rvs(2**7, random_state=0)
 
@@ -156,9 +193,30 @@ def test_measurements_before_the_end(method, shots, postselect):
     expected = qml.QNode(branches, qml.device(DEFAULT))(x, postselect)
     for ours, theirs in zip(found, expected, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=4 / shots**0.5 if shots else 1e-10)
-    assert device.last_route.device == (
-        DEFAULT if postselect and method == "deferred" else LIGHTNING
-    )
+    deferred = method == "deferred" or not shots
+    assert device.last_route.device == (DEFAULT if postselect and deferred else LIGHTNING)
+
+
+def test_an_exact_tree_weighs_its_branches_by_a_later_postselection():
+    @qml.qnode(qml.device("qnn.simulator", wires=2), mcm_method="tree-traversal")
+    def circuit():
+        qml.RY(1.0, 0), qml.RY(0.5, 1)
+        qml.cond(qml.measure(0), qml.RY)(1.0, 1)
+        qml.measure(1, reset=True, postselect=1)
+        return qml.probs()
+
+    joint = np.array([np.cos(0.5) * np.sin(0.25), 0, np.sin(0.5) * np.sin(0.75), 0]) ** 2
+    assert_close(circuit(), joint / joint.sum())
+
+
+def test_an_exact_tree_keeps_all_probabilities_beside_a_measured_bit():
+    @qml.qnode(qml.device("qnn.simulator"), mcm_method="tree-traversal")
+    def circuit():
+        qml.RY(1.0, 0), qml.CNOT([0, 1])
+        return qml.expval(qml.measure(0)), qml.probs(1)
+
+    one = np.sin(0.5) ** 2
+    assert_close(circuit(), (one, np.array([1 - one, one])))
 
 
 def test_the_gradient_through_deferred_measurements():

@@ -70,3 +70,11 @@ def test_a_gate_as_the_observable():
         lambda: (qml.RY(0.6, 0), qml.CNOT([0, 1]), qml.X(1)), lambda: qml.expval(qml.SWAP([0, 1]))
     )
     assert ours() == pytest.approx(np.sin(0.6))
+
+
+def test_a_sparse_observable_beside_a_function_of_the_state():
+    def measure():
+        return qml.purity([0]), qml.expval(qml.SparseHamiltonian(SPARSE, 0))
+
+    ours, _ = qnodes(lambda x: (qml.RY(x, 0), qml.CNOT([0, 1])), measure)
+    assert autograd.grad(lambda x: ours(x)[1])(0.6) == pytest.approx(np.sin(0.6) / 2)
