@@ -217,14 +217,13 @@ def _copy_without_callbacks(
     work: Any, args: tuple, kwargs: dict
 ) -> tuple[Callable[..., Any], tuple, dict]:
     """A callback could save or log a model that was trained on forecasts."""
-    if isinstance(work, partial):
-        return _copy_without_callbacks(work.func, (*work.args, *args), work.keywords | kwargs)
     if not callable(work):
         work = getattr(work, "fit", None) or getattr(work, "solve", work)
     if not callable(work):
         raise ValueError(f"work must be a model, one of its methods or a function; got {work!r}.")
-    model = getattr(work, "__self__", work)
-    settings = {**(model.get_params() if hasattr(model, "get_params") else {}), **kwargs}
+    function, bound = (work.func, work.keywords) if isinstance(work, partial) else (work, {})
+    model = getattr(function, "__self__", function)
+    settings = (model.get_params() if hasattr(model, "get_params") else {}) | bound | kwargs
     callbacks = [value for name, value in settings.items() if name.endswith("callback")]
     # Copying puts None wherever it meets one of these.
     memo: dict[int, Any] = {id(callback): None for callback in callbacks if callback is not None}

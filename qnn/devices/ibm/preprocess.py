@@ -18,10 +18,12 @@ from qnn.simulator.bases import Basis, shared_letters, with_z
 from qnn.simulator.evolutions import expand_evolutions
 from qnn.simulator.measurements import (
     Replacement,
+    Rule,
     as_result,
     is_mean_of_terms,
     replaced,
     term_by_term,
+    with_constant_observable,
 )
 from qnn.simulator.shifts import measure_second_moments
 
@@ -31,8 +33,6 @@ def pipeline(name: str, wires: Any, n_qubits: int, mcm_method: str | None) -> qm
     if mcm_method not in (None, "device", "deferred"):
         raise ValueError(f"mcm_method must be 'device' or 'deferred' on IBM; got {mcm_method!r}.")
     steps = qml.CompilePipeline()
-    # Without resets, which some machines lack and which cost fakes a trajectory a shot.
-    steps.add_transform(preprocess.device_resolve_dynamic_wires, wires=wires, allow_resets=False)
     steps.add_transform(_name_wires_and_shots, wires, name)
     steps.add_transform(measure_second_moments)
     steps.add_transform(expand_evolutions)
@@ -43,7 +43,8 @@ def pipeline(name: str, wires: Any, n_qubits: int, mcm_method: str | None) -> qm
     )
     if mcm_method == "deferred":
         steps.add_transform(qml.defer_measurements, allow_postselect=False)
-    steps.add_transform(_split_other_sums)
+    steps.add_transform(_replace_measurements, with_constant_observable)
+    steps.add_transform(_replace_measurements, _split_other_sum)
     steps.add_transform(preprocess.validate_observables, _has_a_basis, name=name)
     steps.add_transform(_one_circuit_a_basis)
     steps.add_transform(_expand_batched_matrices)
@@ -62,6 +63,9 @@ def pipeline(name: str, wires: Any, n_qubits: int, mcm_method: str | None) -> qm
 def _name_wires_and_shots(tape: qml.tape.QuantumScript, wires: Any, name: str) -> Any:
     if not tape.shots:
         tape = tape.copy(shots=DEFAULT_SHOTS)
+    if any(op.name == "Allocate" for op in tape.operations):
+        # Without resets, which some machines lack and which cost fakes a trajectory a shot.
+        [tape], _ = preprocess.device_resolve_dynamic_wires(tape, wires, allow_resets=False)
     if wires is None:
         # As on default.qubit, a measurement with no wires means those in use.
         standard = set(tape.wires) == set(range(len(tape.wires)))
@@ -70,14 +74,14 @@ def _name_wires_and_shots(tape: qml.tape.QuantumScript, wires: Any, name: str) -
 
 
 @qml.transform
-def _split_other_sums(tape: qml.tape.QuantumScript) -> Any:
+def _replace_measurements(tape: qml.tape.QuantumScript, rule: Rule) -> Any:
+    changed, finish = replaced(tape, rule)
+    return (changed,), finish
+
+
+def _split_other_sum(mp: Any) -> Replacement | None:
     """Take a mean term by term, unless it is of Pauli words, which go basis by basis."""
-
-    def rule(mp: Any) -> Replacement | None:
-        return term_by_term(mp) if is_mean_of_terms(mp) and mp.obs.pauli_rep is None else None
-
-    split, finish = replaced(tape, rule)
-    return (split,), finish
+    return term_by_term(mp) if is_mean_of_terms(mp) and mp.obs.pauli_rep is None else None
 
 
 def _has_a_basis(observable: Any) -> bool:
@@ -139,7 +143,9 @@ def _parts_by_basis(mp: Any, bases: list[Basis]) -> dict[Basis, Any]:
         sums: dict[Basis, dict[Any, Any]] = defaultdict(dict)
         for word, weight in words.items():
             sums[Basis.for_word(word, bases)][word] = weight
-        return {basis: with_z(mp, own) for basis, own in sums.items()}
+        # `with_z` copies its measurement, and copying the whole sum for each basis is slow.
+        blank = ExpectationMP(obs=qml.Identity(mp.wires[:1]))
+        return {basis: with_z(blank, own) for basis, own in sums.items()}
     # Probabilities come in the order of PennyLane's own eigenvalues.
     if (
         words

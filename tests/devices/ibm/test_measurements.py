@@ -89,6 +89,16 @@ def test_a_trained_coefficient_has_its_gradient():
     np.testing.assert_allclose(found, expected, atol=2 * TOLERANCE)
 
 
+def test_torch_coefficients_are_read_as_they_are_now():
+    torch = pytest.importorskip("torch")
+    weights = torch.tensor([1.0, 2.0])
+    total = qml.Hamiltonian(weights, [Z(0), Z(1)])
+    circuit = qml.QNode(lambda: qml.expval(total), quiet(), shots=5)
+    assert circuit() == 3
+    weights.mul_(2)
+    assert circuit() == 6
+
+
 @pytest.mark.parametrize("read", [qml.probs(range(60)), qml.counts(None, range(60), True)])
 def test_a_result_too_large_to_hold_is_refused_before_it_is_paid_for(jobs, read):
     with pytest.raises(qnn.TooLargeError, match="60 wires"):
