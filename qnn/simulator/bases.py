@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import pennylane as qml
+from pennylane.ops import Prod, SProd, Sum
 from pennylane.pauli import PauliSentence, PauliWord
 
 from qnn.simulator.measurements import with_observable
@@ -35,7 +36,7 @@ class Basis:
     def gates(self) -> list[Any]:
         """The rotations that take this basis to the computational one."""
         letters = self.letters
-        paulis = (_PAULIS[letter](wire) for wire, letter in letters.items() if letter in _PAULIS)
+        paulis = (_PAULIS[letter]([wire]) for wire, letter in letters.items() if letter in _PAULIS)
         others = (each for each in dict.fromkeys(letters.values()) if isinstance(each, _Eigenbasis))
         gates = [gate for pauli in paulis for gate in pauli.diagonalizing_gates()]
         return gates + [gate for each in others for gate in each.gates]
@@ -80,6 +81,10 @@ def shared_letters(sentence: PauliSentence) -> dict[Any, str] | None:
 
 def with_z(process: Any, sentence: Mapping[PauliWord, Any]) -> Any:
     """`process` as a measurement of `sentence` after its basis's gates: each letter becomes Z."""
-    terms = {PauliWord(dict.fromkeys(word, "Z")): weight for word, weight in sentence.items()}
-    # A constant needs some wire to stand on.
-    return with_observable(process, PauliSentence(terms).operation(process.obs.wires[:1]))
+    # Not by `PauliSentence.operation`, which takes a label such as ("out", 0) for two wires.
+    z = {wire: qml.Z([wire]) for wire in dict.fromkeys(w for word in sentence for w in word)}
+    one = qml.Identity(process.obs.wires[:1])
+    words = [[z[wire] for wire in word] or [one] for word in sentence]
+    products = [Prod(*word) if len(word) > 1 else word[0] for word in words]
+    terms = [SProd(w, term) for w, term in zip(sentence.values(), products, strict=True)]
+    return with_observable(process, Sum(*terms) if len(terms) > 1 else terms[0])

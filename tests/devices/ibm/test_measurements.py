@@ -45,6 +45,15 @@ def test_an_identity_has_the_shape_of_any_other_result():
     np.testing.assert_array_equal(samples, np.full((2, 3, 4), 2.0), strict=True)
 
 
+@pytest.mark.parametrize("device", [quiet(), qml.device("qnn.simulator")], ids=["ibm", "simulator"])
+def test_a_tuple_labels_one_wire(device):
+    first, second = [("out", 0)], [("out", 1)]
+    reads = [qml.expval(X(first)), qml.sample(X(first) - 2 * Z(second))]
+    tape = QuantumScript([qml.H(first), X(second)], reads, shots=2)
+    ((mean, samples),) = qml.execute([tape], device)
+    assert (mean, samples.tolist()) == (1, [3, 3])
+
+
 def test_observables_on_different_wires_share_one_circuit():
     reads = [qml.expval(qml.Hermitian(MATRIX, 0)), qml.expval(qml.H(1)), qml.var(X(2) + Y(3))]
     assert qnn.dry_run(qml.execute, [QuantumScript([], reads, shots=1)], quiet()).circuits == 1
