@@ -98,6 +98,16 @@ def branching(n):
     return gates, shape
 
 
+def overlap(n):
+    """A kernel between two vectors of amplitudes, whose second preparation is decomposed."""
+
+    def gates(weights, x):
+        qml.AmplitudeEmbedding(weights[0], range(n), normalize=True)
+        qml.adjoint(qml.AmplitudeEmbedding(weights[1], range(n), normalize=True))
+
+    return gates, (2, 2**n)
+
+
 def heisenberg(n):
     words = [pauli(w) @ pauli(w + 1) for w in range(n - 1) for pauli in (qml.X, qml.Y, qml.Z)]
     hamiltonian = qml.Hamiltonian(np.linspace(0.5, 1, len(words)), words)
@@ -155,6 +165,7 @@ CASES = [
     Case(layers, 4, "each ⟨Z⟩", "torch", rows=32),
     Case(rings, 4, "each ⟨Z⟩", "torch"),
     Case(layers, 5, "⟨X₀⟩", "autograd", "value", rows=100),
+    Case(overlap, 5, "probs", "autograd", "value"),
     Case(rings, 6, "⟨X₀⟩", "jax.jit"),
     Case(ladder, 6, "⟨X₀⟩", "jax.jit and vmap", rows=32),
     Case(ladder, 6, "each ⟨Z⟩", "autograd", "Jacobian"),

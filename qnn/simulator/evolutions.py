@@ -1,6 +1,7 @@
 """Write `qml.evolve` and `qml.exp` exactly as rotations, which every gradient method can follow.
 
 PennyLane has no decomposition for the exponential of a sum, and cannot give one new parameters.
+Its answers on an operation's parameters and decomposition need the same care, and are here too.
 """
 
 from collections.abc import Sequence
@@ -87,6 +88,12 @@ def decomposition(operation: Any) -> Sequence[Any] | None:
     Some fail on a framework's arrays, where `default.qubit` takes the matrix and never finds out.
     If it does need the decomposition, it meets the same error, and raises it.
     """
+    inner = operation
+    while isinstance(inner, qml.ops.Controlled | qml.ops.Adjoint):
+        inner = inner.base
+    if type(inner) is qml.ops.Exp:
+        # Asking whether `qml.exp` has a decomposition multiplies the user's coefficient in place.
+        return as_rotations(operation)
     if not operation.has_decomposition:
         return None
     try:
@@ -95,6 +102,18 @@ def decomposition(operation: Any) -> Sequence[Any] | None:
         return None
     # The power of an evolution gives one operation, and no list.
     return [parts] if isinstance(parts, qml.operation.Operator) else parts
+
+
+def batch_size(tape: QuantumScript) -> int | None:
+    """As `tape.batch_size`, which takes longer to check a gate of plain numbers than to run it."""
+    batched = (
+        operation.batch_size is not None
+        for operation in tape.operations
+        if not all(
+            isinstance(each, float) or getattr(each, "ndim", 1) == 0 for each in operation.data
+        )
+    )
+    return tape.batch_size if any(batched) else None
 
 
 def all_parameters(operation: Any) -> Sequence[Any]:

@@ -51,7 +51,7 @@ def _gates(operation: Any, depth: int = 0) -> list[Any]:
     # A matrix that was given is there already, and postselection must stay a projector.
     if isinstance(operation, qml.QubitUnitary | qml.Projector | qml.ops.Conditional):
         return [operation]
-    parts = as_rotations(operation, _MOST_MATRIX_WIRES)
+    parts: Sequence[Any] | None = as_rotations(operation, _MOST_MATRIX_WIRES)
     if parts is None:
         parts = decomposition(mended_layer(operation))
     if parts is None:

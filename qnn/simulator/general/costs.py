@@ -12,6 +12,7 @@ import pennylane as qml
 from pennylane.tape import QuantumScript
 
 from qnn._internals import Tracing
+from qnn.simulator.evolutions import batch_size
 from qnn.simulator.general.on_default import diagonalised_widths
 
 
@@ -49,7 +50,7 @@ _WIDE_MATRIX = 3
 def default_is_quicker(tape: QuantumScript, traced: Tracing | None, framework: str) -> bool:
     """Whether it is, for at most a first derivative, if it would compute in this framework."""
     order, mapped, compiled, _ = traced or Tracing()
-    rows = mapped * (tape.batch_size or 1)
+    rows = mapped * (batch_size(tape) or 1)
     observables = [process.obs for process in tape.measurements if process.obs is not None]
     matrices = [
         len(each.wires)

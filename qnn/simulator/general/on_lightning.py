@@ -13,6 +13,7 @@ from qnn._arrays import is_traced, to_numpy
 from qnn._internals import Tracing
 from qnn.simulator import memory
 from qnn.simulator.bases import Basis
+from qnn.simulator.evolutions import batch_size
 from qnn.simulator.general.adjoint import AdjointFunction
 from qnn.simulator.general.amplitudes import Amplitudes
 from qnn.simulator.general.lowering import Unsupported, lowered, observable, require_real
@@ -46,7 +47,7 @@ class LightningTape:
         self, tape: QuantumScript, labels: Sequence[Hashable], traced: Tracing | None
     ) -> None:
         tape = _in_computational_basis(tape)
-        self._shots, self._batch = tape.shots, tape.batch_size
+        self._shots, self._batch = tape.shots, batch_size(tape)
         kinds = {type(process) for process in tape.measurements}
         if not (labels and kinds) or self._batch == 0 or (traced and tape.shots):
             raise Unsupported

@@ -78,3 +78,16 @@ def test_a_sparse_observable_beside_a_function_of_the_state():
 
     ours, _ = qnodes(lambda x: (qml.RY(x, 0), qml.CNOT([0, 1])), measure)
     assert autograd.grad(lambda x: ours(x)[1])(0.6) == pytest.approx(np.sin(0.6) / 2)
+
+
+@pytest.mark.parametrize("wrap", [qml.adjoint, lambda gate: qml.ctrl(gate, 1), lambda gate: gate])
+@pytest.mark.parametrize("coefficient", [0.3j, 0.3])
+def test_the_coefficient_of_an_exponential_is_left_as_it_is(wrap, coefficient):
+    def gates(coefficients):
+        qml.H(1), wrap(qml.exp(2 * qml.X(0), coefficients))
+
+    ours, theirs = qnodes(gates, lambda: qml.probs(0))
+    given = np.array([1, 2]) * coefficient
+    expected = np.array([theirs(each) for each in given.tolist()])
+    assert_close(ours(given), expected)
+    assert given.tolist() == [coefficient, 2 * coefficient]
