@@ -7,6 +7,7 @@ a rate that depends on the pair and is often 0. XX + YY, the terms of `bit_flip_
 
 import math
 from collections.abc import Collection, Sequence
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -56,6 +57,18 @@ def _pattern(fused: Fused, angles: list[float]) -> tuple[float, ...]:
     return tuple(pattern)
 
 
+def _moves_at(
+    fixed: Sequence[subspace.Move],
+    of_many_angles: Sequence[tuple[Fused, tuple[int, ...]]],
+    values: Sequence[float],
+) -> tuple[subspace.Move, ...]:
+    """The distinct ways in which a block's rotations move states, at these angles."""
+    varying = (
+        (fused, _pattern(fused, [values[s] for s in slots])) for fused, slots in of_many_angles
+    )
+    return tuple(dict.fromkeys([*fixed, *varying]))
+
+
 class ConstrainedBlock:
     """Raises `Unfit` if the block is not of this form, whatever its angles.
 
@@ -102,8 +115,9 @@ class ConstrainedBlock:
         )
         # With one angle, which pairs turn does not depend on it.
         single = [(fused, (1.0,)) for fused, slots in rotations if len(slots) == 1]
-        self._moves: dict[subspace.Move, None] = dict.fromkeys(single)
-        self._of_many_angles = [(fused, slots) for fused, slots in rotations if len(slots) > 1]
+        of_many_angles = [(fused, slots) for fused, slots in rotations if len(slots) > 1]
+        # One call of a QNode asks three times about the same angles.
+        self._moves_at = lru_cache(maxsize=1)(partial(_moves_at, single, of_many_angles))
 
     def _local(self, gate: Gate) -> Gate:
         return gate._replace(wires=tuple(self._place[wire] for wire in gate.wires))
@@ -170,7 +184,8 @@ class ConstrainedBlock:
                 raise Unfit("gates that keep no constraint join too many wires")
             if position >= end:
                 # Under an XY mixer, a controlled rotation that comes first is still preparing.
-                if phases or hop or not fixed or not rotations[-1].fused.is_hop:
+                controlled = not phases and mixing[position].flip.bit_count() == 1
+                if not (controlled and fixed and rotations[-1].fused.is_hop):
                     break
                 end = position + 1
         return end
@@ -180,10 +195,7 @@ class ConstrainedBlock:
         gates = tuple(
             [(action, wires, factor * values[s]) for action, wires, s, factor in self._preparation]
         )
-        moves = self._moves.copy()
-        for fused, slots in self._of_many_angles:
-            moves[fused, _pattern(fused, [values[slot] for slot in slots])] = None
-        found = subspace.reach(self.width, gates, tuple(moves))
+        found = subspace.reach(self.width, gates, self._moves_at(tuple(values)))
         if isinstance(found, str):
             raise Unfit(found)
         return found

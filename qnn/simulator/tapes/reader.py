@@ -207,7 +207,7 @@ class OperationReader:
 def _is_rotations(operation: Any) -> bool:
     """Whether it is better read as rotations, whose structure lasts, than as a fixed matrix."""
     inverse = isinstance(operation, qml.ops.Adjoint) and type(operation.base) in _ROTATIONS
-    return inverse or type(operation) is qml.Rot
+    return inverse or type(operation) in (qml.Rot, qml.U2, qml.U3)
 
 
 def _is_pauli_evolution(operation: Any) -> bool:
