@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 from scipy.stats import chisquare
 
 from qnn.errors import TooLargeError
+from qnn.simulator.tapes import run
 from qnn.simulator.tapes.gates import SparseState
 from tests.simulator.circuits import (
     assert_agree,
@@ -366,3 +367,31 @@ def test_what_cannot_fit_is_refused_before_it_is_listed(prepare):
     gates = layers(prepare, COST, qml.qaoa.xy_mixer(nx.cycle_graph(44)))
     with pytest.raises(TooLargeError, match=r"2\.10e\+12 amplitudes"):
         qnodes(gates, energy)[0](ANGLES)
+
+
+@pytest.mark.parametrize("order", ["chain", "brick", "random"])
+@pytest.mark.parametrize("beside", ["nothing", "a free bit", "a coupled bit"])
+def test_a_heisenberg_chain_written_bond_by_bond(order, beside, monkeypatch):
+    rng = np.random.default_rng(0)
+    bonds = {"chain": range(8), "brick": [0, 2, 4, 6, 1, 3, 5, 7], "random": rng.permutation(8)}
+
+    def gates(angles):
+        for wire in (0, 3, 4, 7):
+            qml.X(wire)
+        for step in angles:
+            for bond in map(int, bonds[order]):
+                qml.IsingXY(step[0, bond], [bond, bond + 1])
+                qml.IsingZZ(step[1, bond], [bond, bond + 1])
+                qml.RZ(step[1, 0], bond)
+                if beside != "nothing":
+                    qml.RX(step[0, 1], 9)
+            if beside == "a coupled bit":
+                qml.IsingZZ(step[0, 0], [2, 9])
+
+    depths, make = [], run.Amplitudes
+    monkeypatch.setattr(
+        run, "Amplitudes", lambda *given: depths.append(len(given[2])) or make(*given)
+    )
+    assert_agree(gates, lambda: qml.probs([1, 4, 9]), rng.normal(size=(4, 2, 8)))
+    if beside != "a coupled bit":
+        assert max(depths) <= 4 * 8 // 2 + 1

@@ -221,7 +221,7 @@ def _with_markers(cut: Blocks, sparse: dict[int, ConstrainedBlock]) -> list[Elem
     elements: list[Element | None] = list(cut.elements)
     for index, block in sparse.items():
         for position in block.taken:
-            elements[position] = None
+            elements[position] = block.phases.get(position)
         for position in block.layers:
             elements[position] = Gate(PairRotation(0, False, (), ()), cut.wires[index], position)
     return [element for element in elements if element]

@@ -6,6 +6,7 @@ a rate that depends on the pair and is often 0. XX + YY, the terms of `bit_flip_
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -78,9 +79,9 @@ class ConstrainedBlock:
         wanted: The slots whose derivatives are wanted.
 
     Attributes:
-        taken: The positions in `elements` of all that this block has read. That is its gates, and
-            the phases among those that prepare it.
-        layers: Each run of rotations with no phases between, by the position of its first gate.
+        taken: The positions in `elements` of all that touch the block's wires.
+        phases: Those of them that are phases and do not prepare it, by their new positions.
+        layers: Each run of rotations with no phases between, by its position.
         is_wide: Whether it has a gate that is too wide for a matrix.
     """
 
@@ -107,9 +108,12 @@ class ConstrainedBlock:
             for position, e in own.items()
             if position < end
         ]
-        self.layers = self._fuse({position: e for position, e in own.items() if position >= end})
-        left = {p for p, e in own.items() if p >= end and isinstance(e, Phases)}
-        self.taken = written.keys() - left
+        mixing = {position: e for position, e in own.items() if position >= end}
+        self.layers = self._fuse(mixing)
+        self.phases = {position: e for position, e in mixing.items() if isinstance(e, Phases)}
+        if all(self._place.keys() >= set(phases.wires) for phases in self.phases.values()):
+            self._gather_layers(mixing)
+        self.taken = written.keys()
         rotations = dict.fromkeys(
             (r.fused, r.slots) for layer in self.layers.values() for r in layer
         )
@@ -144,6 +148,36 @@ class ConstrainedBlock:
             run[group].append(position)
             on_wire.update(dict.fromkeys(element.wires, group))
         return {start: [self._rotation(own, group) for group in run] for start, run in runs.items()}
+
+    def _gather_layers(self, mixing: dict[int, Element]) -> None:
+        """Move rotations and phases past those on other wires, if that halves the layers.
+
+        A Trotter step of XX + YY + ZZ, written bond by bond, would have a layer for each bond.
+        """
+        # Rotations go in even stages and phases in odd ones, each as early as its wires allow.
+        runs: dict[int, list[Rotation]] = defaultdict(list)
+        sums: dict[int, list[Phases]] = defaultdict(list)
+        reached = dict.fromkeys(self._place, 0)
+
+        def earliest(wires: Collection[int], parity: int) -> int:
+            stage = max((reached[wire] for wire in wires), default=0)
+            stage += (stage + parity) % 2
+            reached.update(dict.fromkeys(wires, stage))
+            return stage
+
+        for position in mixing:
+            if phases := self.phases.get(position):
+                sums[earliest(phases.wires, 1)].append(phases)
+            for rotation in self.layers.get(position, ()):
+                wires = {wire for each in rotation.positions for wire in mixing[each].wires}
+                runs[earliest(wires, 0)].append(rotation)
+        if 2 * len(runs) <= len(self.layers):
+            self.layers, self.phases, free = {}, {}, iter(mixing)
+            for stage in sorted([*runs, *sums]):
+                if stage in runs:
+                    self.layers[next(free)] = runs[stage]
+                else:
+                    self.phases |= {next(free): phases for phases in sums[stage]}
 
     def _rotation(self, own: dict[int, Element], positions: list[int]) -> Rotation:
         terms: list[tuple[int, int, int]] = []
