@@ -1,7 +1,7 @@
 """Rewrite a circuit so that its postselected measurements can be read at the end."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain, count
 from typing import Any
@@ -12,50 +12,12 @@ from pennylane.allocation import Deallocate
 from pennylane.measurements import CountsMP, MeasurementProcess, SampleMP
 from pennylane.operation import Operator
 from pennylane.ops import Conditional, MeasurementValue, MidMeasure
-from pennylane.ops.qubit import BasisStateProjector, StateVectorProjector
-from pennylane.templates.core import SubroutineOp
+from pennylane.ops.qubit import BasisStateProjector
 
 from qnn._arrays import is_traced
 from qnn._internals import call_under_way, sample_dtype
 from qnn.errors import TooLargeError
-
-
-def is_postselection(op: Operator) -> bool:
-    # `qml.defer_measurements` writes postselection as a projector.
-    return isinstance(op, BasisStateProjector) or (
-        isinstance(op, MidMeasure) and op.postselect is not None
-    )
-
-
-def is_measurement(op: Operator) -> bool:
-    return isinstance(op, MidMeasure | BasisStateProjector)
-
-
-def postselects(tape: qml.tape.QuantumScript) -> bool:
-    return any(map(is_postselection, opened(tape.operations)))
-
-
-def opened(operations: Iterable[Operator]) -> Iterator[Operator]:
-    """The operations, with each one that measures inside replaced by its gates and measurements."""
-    for op in operations:
-        inside = list(opened(_parts(op))) if _may_measure_inside(op) else []
-        yield from inside if any(map(is_measurement, inside)) else [op]
-
-
-def _may_measure_inside(op: Operator) -> bool:
-    # Of PennyLane's own operators, only these project, or hold gates that a user chose.
-    known = isinstance(op, StateVectorProjector | SubroutineOp | qml.ops.Prod)
-    return known or not type(op).__module__.startswith("pennylane.")
-
-
-@qml.QueuingManager.stop_recording()
-def _parts(op: Operator) -> list[Operator]:
-    if not isinstance(op, StateVectorProjector):
-        return op.decomposition() if op.has_decomposition else []
-    # default.qubit postselects on the state, which these gates turn to |0…0⟩.
-    turn = op.diagonalizing_gates()
-    zeros = qml.Projector([0] * len(op.wires), op.wires)
-    return [*turn, zeros, *map(qml.adjoint, reversed(turn))]
+from qnn.postselection.detection import is_postselection
 
 
 @dataclass(frozen=True)
@@ -94,18 +56,18 @@ class Deferral:
         self._dynamic = dynamic
         self.operations: list[Operator] = []
         self.flags: dict[Hashable, int] = {}
+        # The fresh wire that each reused wire now goes on as.
         self._moved: dict[Hashable, Hashable] = {}
-        # Postselected wires that are not in use again yet: the bit that each goes on with, and
-        # the gates that wait to see whether anything will depend on them.
+        # A postselected wire is *spent* until it is used again. This is the bit it goes on with.
         self._spent: dict[Hashable, int] = {
             wire: wire.bit for wire in tape.wires if isinstance(wire, KnownWire)
         }
+        # One-qubit gates on spent wires, held back until something depends on them.
         self._waiting: dict[Hashable, list[Operator]] = defaultdict(list)
-        # By the id of a measurement: its postselected outcome, or else the measurement as moved,
-        # and the wire that holds its outcome at the end.
-        self._outcomes: dict[str, int] = {}
-        self._live: dict[str, MidMeasure] = {}
-        self._record: dict[str, Hashable] = {}
+        # These three are keyed by the id of a measurement.
+        self._postselected_bit: dict[str, int] = {}
+        self._not_postselected: dict[str, MidMeasure] = {}
+        self._holder: dict[str, Hashable] = {}  # The wire that holds its outcome at the end.
         self._read_at_end = {
             measured.meas_uid
             for measurement in tape.measurements
@@ -113,7 +75,8 @@ class Deferral:
             for measured in value.measurements
         }
         everywhere = all_wires(tape, device_wires)
-        tape = tape.copy(operations=map(_without_identities, tape.operations))
+        if any(type(op) is qml.PauliRot for op in tape.operations):
+            tape = tape.copy(operations=map(_without_identities, tape.operations))
         self._used = set(tape.wires).difference(self._spent)
         self._idle = [wire for wire in everywhere if wire not in tape.wires.labels]
         numbers = (int(wire) for wire in everywhere if isinstance(wire, int | np.integer))
@@ -124,7 +87,7 @@ class Deferral:
             self._add(op)
         measurements = (with_wires(each, everywhere) for each in tape.measurements)
         self.measurements = [self._moved_measurement(each) for each in measurements]
-        self.is_pure = not self._live
+        self.is_pure = not self._not_postselected
         self.n_wires = len(self._used.union(reserved))
         if device_wires and self.n_wires > len(device_wires):
             raise _too_few_wires(self.n_wires, len(device_wires))
@@ -153,8 +116,8 @@ class Deferral:
             for wire, bit in zip(op.wires, op.data[0], strict=True):
                 self._postselect(wire, int(bit))
         elif is_postselection(op):
-            bit = self._outcomes[op.meas_uid] = int(op.postselect)
-            self._record[op.meas_uid] = self._postselect(op.wires[0], bit, op.reset)
+            bit = self._postselected_bit[op.meas_uid] = int(op.postselect)
+            self._holder[op.meas_uid] = self._postselect(op.wires[0], bit, op.reset)
         elif isinstance(op, MidMeasure):
             self._add_measurement(op)
         elif isinstance(op, Conditional):
@@ -181,40 +144,40 @@ class Deferral:
         return flag
 
     def _add_measurement(self, op: MidMeasure) -> None:
-        moved = self._live[op.meas_uid] = op.map_wires(self._locate(op.wires))
+        moved = self._not_postselected[op.meas_uid] = op.map_wires(self._locate(op.wires))
         if op.meas_uid in self._read_at_end or not self._dynamic:
-            self._record[op.meas_uid] = self._fresh()
-            self.operations.append(qml.CNOT([moved.wires[0], self._record[op.meas_uid]]))
+            self._holder[op.meas_uid] = self._fresh()
+            self.operations.append(qml.CNOT([moved.wires[0], self._holder[op.meas_uid]]))
         if self._dynamic:
             self.operations.append(moved)
         elif op.reset:
-            self.operations.append(qml.CNOT([self._record[op.meas_uid], moved.wires[0]]))
+            self.operations.append(qml.CNOT([self._holder[op.meas_uid], moved.wires[0]]))
 
     def _add_conditional(self, value: MeasurementValue, gate: Operator) -> None:
         ids = [measured.meas_uid for measured in value.measurements]
-        unknown = [each for each in ids if each not in self._outcomes]
+        unknown = [each for each in ids if each not in self._postselected_bit]
 
-        if not self._live.keys() >= set(unknown):
+        if not self._not_postselected.keys() >= set(unknown):
             raise ValueError(
                 f"{gate} is conditional on a measurement that does not come before it. Leave out "
                 "any transform that moves it there, as commute_controlled does to the left."
             )
 
         def condition(*bits: Any) -> Any:
-            outcomes = self._outcomes | dict(zip(unknown, bits, strict=True))
+            outcomes = self._postselected_bit | dict(zip(unknown, bits, strict=True))
             return value.processing_fn(*(outcomes[each] for each in ids))
 
         if not unknown:
             if condition():
                 self._add(gate)
             return
-        left = MeasurementValue([self._live[each] for each in unknown], condition)
+        remaining = MeasurementValue([self._not_postselected[each] for each in unknown], condition)
         gate = gate.map_wires(self._locate(gate.wires))
         if self._dynamic:
-            self.operations.append(Conditional(left, gate))
+            self.operations.append(Conditional(remaining, gate))
         else:
-            controls = [self._record[each] for each in unknown]
-            cases = [bits for bits, on in left.items() if on]
+            controls = [self._holder[each] for each in unknown]
+            cases = [bits for bits, on in remaining.items() if on]
             parts = _controllable(gate)
             self.operations += [qml.ctrl(part, controls, bits) for bits in cases for part in parts]
 
@@ -240,7 +203,7 @@ class Deferral:
 
     def _outcome_wire(self, op: MidMeasure) -> Hashable:
         # A measurement that was deferred before is no longer in the circuit, and names its wire.
-        return self._record.get(op.meas_uid, self._moved.get(op.wires[0], op.wires[0]))
+        return self._holder.get(op.meas_uid, self._moved.get(op.wires[0], op.wires[0]))
 
 
 def all_wires(
@@ -280,8 +243,10 @@ def _too_few_wires(needed: int, given: int) -> TooLargeError:
 
 def _without_identities(op: Operator) -> Operator:
     """A Pauli rotation on only the wires that it turns, so that the rest can stay idle or spent."""
-    word = op.hyperparameters["pauli_word"] if type(op) is qml.PauliRot else ""
-    turned = {wire: letter for wire, letter in zip(op.wires, word, strict=False) if letter != "I"}
+    if type(op) is not qml.PauliRot:
+        return op
+    letters = zip(op.wires, op.hyperparameters["pauli_word"], strict=True)
+    turned = {wire: letter for wire, letter in letters if letter != "I"}
     return qml.PauliRot(op.data[0], "".join(turned.values()), list(turned)) if turned else op
 
 

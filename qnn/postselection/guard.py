@@ -15,7 +15,7 @@ from pennylane.tape import QuantumScript
 
 from qnn._internals import running_qnode
 from qnn.postselection import callers
-from qnn.postselection.deferral import postselects
+from qnn.postselection.detection import postselects
 from qnn.postselection.host import Host
 from qnn.postselection.joint import Batch, unchanged
 from qnn.postselection.readers import SAMPLED

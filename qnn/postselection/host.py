@@ -18,6 +18,7 @@ class Host:
     diff_method: Any = None
     max_diff: int = 1
     mcm_method: str | None = None
+    fills_shots: bool = False
     # Wires that the gradient method needs for itself.
     reserved: tuple[Hashable, ...] = ()
 
@@ -25,8 +26,15 @@ class Host:
     def of(cls, qnode: qml.QNode) -> "Host":
         aux_wire = qnode.gradient_kwargs.get("aux_wire")
         reserved = () if aux_wire is None else qml.wires.Wires(aux_wire).labels
-        max_diff, mcm_method = (qnode.execute_kwargs[key] for key in ("max_diff", "mcm_method"))
-        return cls(qnode.device, qnode.diff_method, max_diff, mcm_method, reserved)
+        options = qnode.execute_kwargs
+        return cls(
+            qnode.device,
+            qnode.diff_method,
+            max_diff=options["max_diff"],
+            mcm_method=options["mcm_method"],
+            fills_shots=options["postselect_mode"] == "fill-shots",
+            reserved=reserved,
+        )
 
     @property
     def wires(self) -> tuple[Hashable, ...] | None:

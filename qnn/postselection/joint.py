@@ -6,6 +6,7 @@ from operator import itemgetter
 from typing import Any
 
 import pennylane as qml
+from autograd.tracer import isbox
 from pennylane.measurements import MeasurementProcess, StateMeasurement, StateMP
 from pennylane.ops import Conditional, ControlledOp
 from pennylane.tape import QuantumScript
@@ -17,10 +18,9 @@ from qnn.postselection import readers
 from qnn.postselection.deferral import (
     Deferral,
     all_wires,
-    opened,
-    postselects,
     with_wires,
 )
+from qnn.postselection.detection import exposing_measurements, postselects
 from qnn.postselection.host import Host
 from qnn.postselection.readers import OF_STATES, SAMPLED, Reader
 from qnn.postselection.settings import Setting, place, terms
@@ -46,9 +46,12 @@ def joint_circuits(tape: QuantumScript, host: Host) -> Batch:
         _refuse_differences_of_states(tape, host)
     ask = _safe_probabilities(traced, host, backprop)
 
+    # Under autograd, PennyLane cannot shift a circuit twice if its results differ in shape.
+    alone = host.max_diff > 1 and not backprop and any(map(isbox, traced))
     settings: list[Setting] = []
+    # For each measurement, the weight of each of its terms and where that term is read.
     sums = [
-        [(weight, place(part, settings)) for weight, part in terms(measurement)]
+        [(weight, place(part, settings, alone)) for weight, part in terms(measurement)]
         for measurement in deferral.measurements
     ]
     tapes, all_readers, operations = [], [], deferral.operations
@@ -62,17 +65,17 @@ def joint_circuits(tape: QuantumScript, host: Host) -> Batch:
         # One circuit is enough to record each snapshot.
         operations = [op for op in operations if not isinstance(op, qml.Snapshot)]
 
-    tapes, restore = _split_into_rows(tapes, host, backprop)
+    circuits, restore = _split_into_rows(tapes, host, backprop)
     combine = partial(_combine, sums, all_readers)
     if tape.shots.has_partitioned_shots:
-        return tapes, lambda results: _for_each_entry(combine, tape.shots, restore(results))
-    return tapes, lambda results: combine(restore(results), tape.shots.total_shots)
+        return circuits, lambda results: _for_each_entry(combine, tape.shots, restore(results))
+    return circuits, lambda results: combine(restore(results), tape.shots.total_shots)
 
 
 def _split_into_rows(tapes: list[QuantumScript], host: Host, backprop: bool) -> Batch:
     """The circuits, with a circuit for each row of a batch that PennyLane would fail on."""
     batched = [op for op in tapes[0].operations if op.batch_size] if tapes[0].batch_size else []
-    # It shifts no parameter that holds a batch, as a bias with features in it does.
+    # PennyLane shifts no parameter that holds a batch, as a bias with features in it does.
     shifted = host.diff_method and not backprop
     unshiftable = shifted and any(is_traced(value) for op in batched for value in op.data)
     # A condition becomes one more control, and default.mixed takes no batch under two.
@@ -95,7 +98,7 @@ def deferral_on(host: Host, tape: QuantumScript, unitary: bool = False) -> Defer
                 "density_matrix, purity, vn_entropy and mutual_info. Return one of those in "
                 f"place of {type(measurement).__name__}."
             )
-    operations = list(opened(tape.operations))
+    operations = list(exposing_measurements(tape.operations))
     # PennyLane would take finite differences of a conditional gate, even with shots, and it
     # cannot backpropagate any gate through a tree traversal.
     traverses = host.mcm_method == "tree-traversal" and host.backpropagates(tape)
@@ -153,6 +156,11 @@ def _reader(
     part: MeasurementProcess, deferral: Deferral, host: Host, ask: readers.ProbabilitiesOf
 ) -> Reader:
     if isinstance(part, SAMPLED):
+        if host.fills_shots:
+            raise ValueError(
+                "defer_postselection drops the shots that fail, as hardware does, so sample and "
+                "counts cannot have postselect_mode='fill-shots'. Leave it out, and add shots."
+            )
         return readers.SampleReader(part, deferral)
     if type(part) is StateMP and not (deferral.is_pure or host.mixed):
         raise ValueError(

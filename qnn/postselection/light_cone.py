@@ -7,7 +7,8 @@ from pennylane.operation import Operator
 from pennylane.ops.qubit.attributes import diagonal_in_z_basis
 from pennylane.tape import QuantumScript
 
-from qnn.postselection.deferral import Deferral, opened
+from qnn.postselection.deferral import Deferral
+from qnn.postselection.detection import exposing_measurements
 
 _WITHOUT_EFFECT = (qml.Barrier, qml.GlobalPhase, qml.Identity, qml.Snapshot, qml.WireCut)
 
@@ -18,7 +19,7 @@ def light_cone(tape: QuantumScript) -> list[Operator]:
     The projector onto success is carried backwards through the circuit. A gate that commutes with
     it by then is left out, such as one that only takes a neuron's input as its control.
     """
-    deferral = Deferral(QuantumScript(opened(tape.operations)), dynamic=False)
+    deferral = Deferral(QuantumScript(exposing_measurements(tape.operations)), dynamic=False)
     # For each wire that the projector acts on, the Pauli operator that it commutes with, if any.
     axes: dict[Hashable, str | None] = dict.fromkeys(deferral.flags, "Z")
     cone = []
@@ -36,4 +37,4 @@ def _axes(op: Operator) -> dict[Hashable, str | None]:
         return {}
     target_axis = "Z" if op in diagonal_in_z_basis else getattr(op, "basis", None)
     controls = getattr(op, "control_wires", ())
-    return dict.fromkeys(op.wires, target_axis) | dict.fromkeys(controls, "Z")
+    return {wire: "Z" if wire in controls else target_axis for wire in op.wires}

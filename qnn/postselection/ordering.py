@@ -12,7 +12,7 @@ from pennylane.transforms.core import BoundTransform
 
 from qnn import _internals
 from qnn.postselection.callers import refuse_tape_readers
-from qnn.postselection.deferral import is_measurement, postselects
+from qnn.postselection.detection import is_measurement, postselects
 from qnn.postselection.host import Host
 from qnn.postselection.joint import Batch, deferral_on, unchanged
 

@@ -26,17 +26,18 @@ class Setting(Basis):
     parts: list[MeasurementProcess] = field(default_factory=list)
 
 
-def place(part: MeasurementProcess, settings: list[Setting]) -> tuple[int, int]:
-    """Put `part` with the measurements that it commutes with, wire by wire.
+def place(part: MeasurementProcess, settings: list[Setting], alone: bool) -> tuple[int, int]:
+    """Put `part` with the measurements that it commutes with wire by wire, unless it goes `alone`.
 
     Returns:
         The index of its setting, and its own index in that.
     """
     if part.obs is not None and any(map(is_traced, part.obs.data)):
         raise ValueError(f"Of a trainable observable, only expval can be deferred; got {part}.")
-    if isinstance(part, OF_STATES):
-        # A rotation of any wire would show in the state, so no other part may join.
-        settings.append(setting := Setting(closed=True))
+    # A rotation of any wire would show in a state.
+    if alone or isinstance(part, OF_STATES):
+        settings.append(setting := Setting.for_measurement(part, []))
+        setting.closed = True
     else:
         setting = Setting.for_measurement(part, settings)
     setting.parts.append(part)

@@ -12,7 +12,7 @@ from pennylane.tape import QuantumScript
 from qnn import _internals
 from qnn.devices.kinds import BUILTIN
 from qnn.postselection.callers import require_finite_spectrum
-from qnn.postselection.deferral import postselects
+from qnn.postselection.detection import postselects
 from qnn.postselection.host import Host
 from qnn.postselection.joint import Batch, joint_circuits, unchanged
 from qnn.postselection.ordering import ending_with, is_step, undivided
@@ -52,8 +52,8 @@ def defer_postselection(tape: QuantumScript, host: Host | None = None) -> Batch:
         >>> round(float(qml.grad(circuit)(qml.numpy.array(0.512))), 6)
         0.489922
     """
-    asks_success = any(isinstance(each, SuccessMP) for each in tape.measurements)
-    if not asks_success:
+    # The chance of success is no ratio, and is asked even of a circuit that cannot fail.
+    if not any(isinstance(each, SuccessMP) for each in tape.measurements):
         if not postselects(tape):
             return unchanged(tape)
         require_finite_spectrum(tape)

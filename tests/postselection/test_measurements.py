@@ -302,3 +302,10 @@ def test_the_entry_of_a_shot_vector_that_failed_is_named():
 def test_shadows_are_refused():
     with pytest.raises(ValueError, match="in place of ClassicalShadowMP"):
         deferred(neuron, shots=10)(lambda: qml.classical_shadow([1]))
+
+
+def test_a_full_count_of_shots_cannot_be_promised():
+    node = deferred(neuron, shots=4000, postselect_mode="fill-shots", mcm_method="deferred")
+    assert node() == pytest.approx(OUTPUT @ [1, -1], abs=0.04)
+    with pytest.raises(ValueError, match=r"fill-shots.*Leave it out"):
+        node(lambda: qml.counts(wires=1))

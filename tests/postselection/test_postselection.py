@@ -439,3 +439,15 @@ def test_a_condition_ahead_of_its_measurement_is_refused():
 
     with pytest.raises(ValueError, match="measurement that does not come before it"):
         qml.transforms.commute_controlled(deferred(circuit), direction="left")()
+
+
+def test_second_shifts_of_a_sum_under_autograd():
+    def circuit(x):
+        qml.RY(x, 0), qml.CRX(1.3, [0, 1]), qml.CRY(0.4, [0, 2])
+        qml.measure(1, postselect=0)
+        return qml.expval(qml.Z(0) + qml.Z(0) @ qml.Z(2))
+
+    expected = reference.derivatives(partial(reference.gradient, circuit), 0.7, step=1e-3)
+    found = qml.grad(qml.grad(deferred(circuit, max_diff=2)))(pnp.array(0.7))
+    # PennyLane leaves a second shift inside autograd's box, on any QNode.
+    assert qml.math.toarray(found) == pytest.approx(expected, abs=1e-5)
