@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -36,7 +37,7 @@ def like(values: Any, other: Any) -> Any:
     framework = interface(other)
     if framework == "torch":
         torch = import_module("torch")
-        values = values if torch.is_tensor(values) else torch.tensor(np.asarray(values))
+        values = values if torch.is_tensor(values) else torch.from_numpy(np.array(values))
         return values.to(other)
     if framework == "jax":
         return import_module("jax.numpy").asarray(values, dtype=other.dtype)
@@ -101,7 +102,15 @@ def to_numpy(value: Any) -> Any:
     """The numbers in a value of any framework, which must be known by now."""
     if isinstance(value, float):
         return value
-    return np.asarray(value.numpy(force=True) if hasattr(value, "detach") else getval(value))
+    if not hasattr(value, "detach"):
+        return np.asarray(getval(value))
+    try:
+        return value.numpy(force=True)
+    except RuntimeError:
+        if is_transformed(value):
+            raise
+        # Inside `torch.func.grad`, even a constant shows its numbers only as a list.
+        return np.reshape(value.tolist(), value.shape)
 
 
 def peek(value: Any, stand_in: float) -> Any:
@@ -124,10 +133,40 @@ def concrete(values: Any) -> np.ndarray | None:
 
 
 def inspect(check: Callable[..., None], *arrays: Any) -> None:
-    """Call `check` on the arrays' numbers: now, or under `jax.jit` once they exist."""
+    """Call `check` on the arrays' numbers: now, or inside a transform once they exist.
+
+    Under `vmap` it may get all the mapped rows at once, on a new first axis.
+    """
     numbers = [concrete(each) for each in arrays]
     if all(each is not None for each in numbers):
         check(*numbers)
     elif any(interface(each) == "jax" for each in arrays):
         callback = import_module("jax").debug.callback
         callback(lambda *late: check(*map(np.asarray, late)), *arrays)
+    else:
+        _torch_inspection().apply(check, *(each.detach() for each in arrays))
+
+
+@cache
+def _torch_inspection() -> Any:
+    """An operation that calls a check. `torch.func` unwraps tensors only for such operations."""
+    torch = sys.modules["torch"]
+
+    class Inspection(torch.autograd.Function):  # type: ignore[name-defined]
+        @staticmethod
+        def forward(check: Callable[..., None], *tensors: Any) -> None:
+            check(*map(to_numpy, tensors))
+
+        @staticmethod
+        def setup_context(*_: Any) -> None:
+            """There is no gradient to prepare for."""
+
+        @staticmethod
+        def vmap(info: Any, axes: Any, check: Any, *tensors: Any) -> tuple[None, None]:
+            rows = (
+                each.expand(info.batch_size, *each.shape) if axis is None else each.movedim(axis, 0)
+                for each, axis in zip(tensors, axes[1:], strict=True)
+            )
+            return Inspection.apply(check, *rows), None
+
+    return Inspection

@@ -255,7 +255,9 @@ class RUSNetwork(_Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         """Probabilities of shape (*batch, n_out), for `x` of (*batch, n_in)."""
         _follow_torch_seed(self.network.neuron, self.network.seed)
-        return self.network(self.params, x)
+        outputs = self.network(self.params, x)
+        # Half precision is widened inside, and the next module expects it back.
+        return outputs.to(self.params.dtype) if self.params.dtype.itemsize < 4 else outputs
 
     def extra_repr(self) -> str:
         return repr(self.network)

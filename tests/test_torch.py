@@ -196,3 +196,24 @@ def test_sizes_cannot_be_assigned():
     ]:
         with pytest.raises(ValueError, match="cannot be changed"):
             setattr(module, name, 3)
+
+
+@pytest.mark.parametrize("method", ["backprop", "parameter-shift"])
+def test_inputs_are_checked_inside_torch_func(method):
+    net = qnn.Network([2, 2, 1], encoding="basis", diff_method=method)
+    params, bits = torch.tensor(net.init(0).numpy()), torch.eye(2, dtype=torch.float64)
+    mapped = torch.func.vmap(lambda row: net(params, row))
+    torch.testing.assert_close(mapped(bits), net(params, bits))
+    in_rows = torch.func.grad(lambda rows: net(params, rows).sum())
+    expected = torch.autograd.functional.jacobian(lambda rows: net(params, rows).sum(), bits)
+    torch.testing.assert_close(in_rows(bits), expected)
+    for transformed in (mapped, in_rows, torch.func.vmap(in_rows)):
+        with pytest.raises(ValueError, match="must be bits"):
+            transformed(bits / 2)
+
+
+def test_a_network_in_half_precision_feeds_the_next_module():
+    model = torch.nn.Sequential(RUSNetwork(qnn.Network([2, 2, 1])), torch.nn.Linear(1, 1))
+    x = torch.randn(5, 2)
+    expected = model(x)
+    torch.testing.assert_close(model.bfloat16()(x.bfloat16()).float(), expected, atol=0.05, rtol=0)

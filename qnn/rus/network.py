@@ -250,9 +250,9 @@ class Network(NeuronModel):
         if self.encoding != "basis":
             raise ValueError("Rows in superposition are qubits, so they need encoding='basis'.")
         params, rows, _ = self.checked(params, x)
-        wanted = agreement.checked_labels(labels, (len(rows), self.sizes[-1]))
+        wanted = agreement.checked_labels(_numbers(labels), (len(rows), self.sizes[-1]))
         if self._needs_circuit:
-            table = np.hstack([np.asarray(x, dtype=float).reshape(rows.shape), wanted])
+            table = np.hstack([np.reshape(_numbers(x), rows.shape), wanted])
             run = Coherent(self.circuit, self.neuron, self._split, table)
             return agreement.from_circuit(run, params, rows, equal_rows)
         outputs, logs = contraction.contract(self._split(params), rows, self.neuron, clip=False)
