@@ -43,6 +43,22 @@ def beside_mlp(name, budget):
     yield race(case, qubits, "MLP, default 200 epochs", default, goal=goal, agree=agree)
 
 
+def many_features(rows, features, budget):
+    X, y = datasets.make_classification(
+        2 * rows, features, n_informative=30, n_redundant=features // 3, random_state=0
+    )
+    models = qnn.RUSClassifier(random_state=0), mlp()
+    timings = in_turns([partial(each.fit, X[:rows], y[:rows]) for each in models], budget)
+    ours, theirs = (100 * each.score(X[rows:], y[rows:]) for each in models)
+    case, peer = f"{rows:,} rows of {features:,} features", "MLP, max_iter=1000"
+    yield Figure(f"{case}, held-out accuracy", ours, "%", peer, theirs, theirs - 2.5)
+
+    def agree(ours, theirs):
+        np.testing.assert_array_less(0.75, np.mean(ours.predict(X) == theirs.predict(X)))
+
+    yield race(f"fit {case}", timings[0], peer, timings[1], agree=agree)
+
+
 def variational(X, y, layers=4, steps=150):
     """A function that trains strongly entangling layers under jax.jit, and returns a predictor."""
     classes = y.max() + 1
@@ -115,6 +131,8 @@ def run(quick):
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         for name in ["iris"] if quick else ["iris", "breast cancer", "moons", "digits"]:
             yield from beside_mlp(name, 0.05 if quick else 1.5)
+        for rows in [] if quick else [300, 3000]:
+            yield from many_features(rows, 1000, 1.5)
     for name in ["moons"] if quick else ["iris", "moons", "circles"]:
         yield from beside_variational(name)
     rows = 500 if quick else 100_000

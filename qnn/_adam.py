@@ -26,8 +26,20 @@ class Adam(NamedTuple):
     def step(self, gradient: np.ndarray, mean: Any, variance: Any, count: int) -> tuple[Any, ...]:
         """The direction to move against, and the new mean and variance. `count` starts at 1."""
         square = np.mean(gradient**2) if self.shared_variance else gradient**2
-        mean = self.momentum * mean + (1 - self.momentum) * gradient
-        variance = self.variance_momentum * variance + (1 - self.variance_momentum) * square
-        # Both averages start at zero, and would be too small at first.
-        unbias = math.sqrt(1 - self.variance_momentum**count) / (1 - self.momentum**count)
-        return unbias * mean / (np.sqrt(variance) + _EPSILON), mean, variance
+        direction, mean, variance = update(
+            gradient, square, mean, variance, self.momentum, self.variance_momentum
+        )
+        return self.unbias(count) * direction, mean, variance
+
+    def unbias(self, count: int) -> float:
+        """The factor on a direction: both averages start at zero, and are too small at first."""
+        return math.sqrt(1 - self.variance_momentum**count) / (1 - self.momentum**count)
+
+
+def update(
+    gradient: Any, square: Any, mean: Any, variance: Any, momentum: float, variance_momentum: float
+) -> tuple[Any, Any, Any]:
+    """`Adam.step` before `unbias`. This is plain arithmetic, so that numba compiles it too."""
+    mean = momentum * mean + (1 - momentum) * gradient
+    variance = variance_momentum * variance + (1 - variance_momentum) * square
+    return mean / (np.sqrt(variance) + _EPSILON), mean, variance

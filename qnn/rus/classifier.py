@@ -43,11 +43,12 @@ class RUSClassifier(ClassifierMixin, RUSEstimator):
         learning_rate: Adam's step, which each layer scales to its inputs and to the activation's
             width. It falls to zero over the second half of training.
         batch_size: Rows a step. "auto" is all of up to 128 rows, and otherwise up to 256.
-        max_iter: Epochs. "auto" is 60, kept between 700 and 6,000 steps. If qubits are passed it
-            is 50, within 150 and 3,000 steps. On IBM it is a few dozen steps.
+        max_iter: Epochs. "auto" makes 30·√rows steps, from 300 to 6,000, and fewer past 100
+            features. If qubits are passed it is 50, within 150 and 3,000 steps. On IBM it is a
+            few dozen steps.
         alpha: A factor on the L2 penalty, which grows by itself if a wide network overfits.
-        dropout: The share of hidden probabilities left out for each row of a step. "auto" is 8%
-            to 33%, by how much the network overfits, and less in a layer narrower than 64.
+        dropout: The share of hidden probabilities left out for each row of a step. "auto" is 5%
+            to 30%, by how much the network overfits, and less in a layer narrower than 64.
         clip: Keep every angle near [0, π/2]. The activation is periodic, so without this a far
             row can wrap round into another class.
         early_stopping: Stop once the loss of held-out rows stalls, and keep the best weights.
@@ -69,7 +70,9 @@ class RUSClassifier(ClassifierMixin, RUSEstimator):
         intercepts_: And as each layer's biases.
         layers_: The sizes of the network.
         passing_: What its hidden neurons pass on.
-        loss_curve_: The mean training loss of each epoch.
+        loss_curve_: The mean loss of the training rows in each epoch, without the penalty.
+        regularised_from_: How many of those epochs came before overfitting was measured, and the
+            penalty and dropout were raised to match. None if it was not.
         validation_curve_: The held-out loss of each epoch, under early stopping.
         n_iter_: Epochs finished.
         n_steps_: Steps finished.
@@ -168,8 +171,8 @@ class RUSClassifier(ClassifierMixin, RUSEstimator):
         least = CLIPPED_SMOOTHING if self._clips_angles() else 0
         if isinstance(loss := self._loss(), OneOfSeveral):
             return loss.predictions(np.maximum(outputs, least))
-        outputs = np.clip(outputs, least, 1 - least)
-        return outputs if self.multilabel_ else np.hstack([1 - outputs, outputs])
+        outputs = outputs if self.multilabel_ else np.hstack([1 - outputs, outputs])
+        return np.clip(outputs, least, 1 - least)
 
     def predict(self, X: Any) -> np.ndarray:
         """The most probable label of each row, or for multilabel targets a bit for each label."""

@@ -7,7 +7,7 @@ import numpy as np
 import pennylane as qml
 
 from qnn import _arrays, _checks
-from qnn._compiled import compiled
+from qnn._compiled import compiled, inlined
 
 MAX_ORDER = 10
 # The activation rises from 0 at θ = 0, through 1/2 at the threshold, to 1 at the peak.
@@ -59,24 +59,52 @@ def activation(theta: Any, order: int = 1) -> Any:
     return _arrays.sigmoid(log_odds(tangent, checked_order(order)))
 
 
+@inlined
+def _folded(theta: float) -> tuple[float, bool]:
+    """θ less the nearest multiple of π/2, and whether that is an odd one, where q peaks."""
+    multiple = np.rint(theta / PEAK)
+    rest = theta - multiple * PEAK
+    # Rounding leaves nothing of an enormous angle's phase.
+    return 0.0 if abs(rest) > 1 else rest, multiple != 2 * np.floor(multiple / 2)
+
+
+@inlined
+def _small_tangent(x: float) -> float:
+    """tan x for |x| ≤ π/4, to rounding: eight terms of Lambert's continued fraction.
+
+    Unlike a library's tangent, it is vectorised with the loop around it.
+    """
+    square = x * x
+    numerator = 2027025 - square * (270270 - square * (6930 - square * 36))
+    denominator = 2027025 - square * (945945 - square * (51975 - square * (630 - square)))
+    return x * numerator / denominator
+
+
+@inlined
+def _activation_and_derivative(theta: float, order: int, bound: int) -> tuple[float, float]:
+    """`bound` is a constant of at least `order`. Only a loop of constant length is vectorised."""
+    rest, near_peak = _folded(theta)
+    # t is the smaller of tan θ and cot θ, so that no power of it overflows.
+    t = _small_tangent(-rest if near_peak else rest)
+    odds, derivative = t * t, t * (1 + t * t)
+    # Each order squares the odds t^(2N), which `derivative` follows as t^(2N − 1)·(1 + t²).
+    for level in range(bound):
+        if level < order:
+            odds, derivative = odds * odds, derivative * odds * 2
+    likelier = 1 / (1 + odds)
+    return likelier if near_peak else odds * likelier, 2 * derivative * likelier * likelier
+
+
 @compiled(fastmath={"contract", "arcp"})
-def activation_and_derivative(tangent: np.ndarray, order: int) -> tuple[np.ndarray, np.ndarray]:
-    """q and dq/dθ from a flat array of tan θ: the inner loop of a wide layer's training."""
-    q, derivative = np.empty_like(tangent), np.empty_like(tangent)
-    for i in range(len(tangent)):
-        # For t, the smaller of tan θ and cot θ, no power overflows.
-        t = 1 / tangent[i] if abs(tangent[i]) > 1 else tangent[i]
-        q[i], derivative[i] = t * t, t * (1 + t * t)
-    # Each order squares t^(2N) in `q`, which `derivative` follows as t^(2N − 1)·(1 + t²).
-    for _ in range(order):
-        for i in range(len(tangent)):
-            derivative[i] *= q[i]
-            q[i] *= q[i]
-    steepness = 2.0 * 2**order
-    for i in range(len(tangent)):
-        likelier = 1 / (1 + q[i])
-        derivative[i] *= steepness * likelier * likelier
-        q[i] = likelier if abs(tangent[i]) > 1 else q[i] * likelier
+def activation_and_derivative(theta: np.ndarray, order: int) -> tuple[np.ndarray, np.ndarray]:
+    """q and dq/dθ at flat angles: the inner loop of a wide layer's training."""
+    q, derivative = np.empty_like(theta), np.empty_like(theta)
+    if order == 1:
+        for i in range(len(theta)):
+            q[i], derivative[i] = _activation_and_derivative(theta[i], 1, 1)
+    else:
+        for i in range(len(theta)):
+            q[i], derivative[i] = _activation_and_derivative(theta[i], order, MAX_ORDER)
     return q, derivative
 
 

@@ -9,6 +9,8 @@ import numpy as np
 # A row's key is this multiple of a projection of it, rounded down: fine enough to tell rows apart,
 # and too coarse to see rounding errors.
 KEY_RESOLUTION, KEY_RANGE = 2.0**20, 2.0**52
+# A column whose range is below this share of its size differs only by rounding, and is constant.
+ROUNDING = 4 * np.finfo(float).eps
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ class Moments(NamedTuple):
     @classmethod
     def of(cls, values: np.ndarray, weights: np.ndarray) -> Self:
         mean, span = np.average(values, axis=0, weights=weights), np.ptp(values, axis=0)
+        span = np.where(span > ROUNDING * np.abs(values[0]), span, 0)
         # In units of the range, since squares of the values themselves may overflow.
         unit = np.where(span > 0, span, 1)
         spread = np.average(((values - mean) / unit) ** 2, axis=0, weights=weights) ** 0.5

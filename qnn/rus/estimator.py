@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from qnn import _checks, _split
 from qnn._training import Callback
-from qnn.devices.kinds import portable
+from qnn.devices.kinds import PortableDeviceMixin
 from qnn.rus import options, recipes, shapes, starting, training
 from qnn.rus.circuit import Layers
 from qnn.rus.dataset import Dataset, Moments
@@ -28,7 +28,7 @@ STANDARDISING_ROWS = 200
 BOUND_DEVIATIONS = 4
 
 
-class RUSEstimator(BaseEstimator, ABC):
+class RUSEstimator(PortableDeviceMixin, BaseEstimator, ABC):
     """A `Network` on standardised features, trained by Adam. See `RUSClassifier`."""
 
     # On hardware, the shots that a neuron should keep at its threshold. In training, noise
@@ -96,9 +96,6 @@ class RUSEstimator(BaseEstimator, ABC):
         self.callback = callback
         self.progress = progress
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "device": portable(self.device)}
-
     @abstractmethod
     def _checked_table(self, X: Any, y: Any, reset: bool) -> tuple[np.ndarray, np.ndarray]:
         """`X` and `y` as arrays."""
@@ -154,8 +151,14 @@ class RUSEstimator(BaseEstimator, ABC):
         elif self.training_state_["fingerprint"] is not None:
             new._restart(None, rng)
             new.training_state_["remedy"] = self.training_state_["remedy"]
-        new.training_state_ = new.training_state_ | {"batch": 0, "epoch_loss": 0.0}
-        new.training_weight_ += float(data.weights.sum())
+        state, weight = new.training_state_, float(data.weights.sum())
+        new.training_state_ = state | {
+            "batch": 0,
+            "epoch_loss": 0.0,
+            "streamed_weight": state["streamed_weight"] + weight,
+            "streamed_rows": state["streamed_rows"] + len(data),
+        }
+        new.training_weight_ += weight
         self.__dict__ = new.__dict__
         training.Training(self, net, self._loss(), data, None).run()
         return self
@@ -241,6 +244,7 @@ class RUSEstimator(BaseEstimator, ABC):
         seed = int(rng.integers(2**62))
         self.training_state_ = training.new_state(self.scaled_params_, fingerprint, seed)
         self.validation_curve_: list[float] = []
+        self.regularised_from_: int | None = None
         self.n_iter_ = self.n_steps_ = 0
 
     def _checked(self, X: Any, y: Any, weights: Any, reset: bool) -> tuple[np.ndarray, ...]:
@@ -297,10 +301,14 @@ class RUSEstimator(BaseEstimator, ABC):
                 [(weights * self.scale_[:, None], bias + self.mean_ @ weights), *later]
             )
         if recipes.is_wide(net):
-            return shapes.join(
-                starting.through_rows(net.circuit, data, self._loss().resting_output, rng)
-            )
-        return np.asarray(net.init(rng))
+            layers = starting.through_rows(net.circuit, data, self._loss().resting_output, rng)
+            params = shapes.join(layers)
+        else:
+            params = np.array(net.init(rng))
+        # Nothing is learnt about a constant feature, so another value of it must change nothing.
+        weights, _ = shapes.split(net.sizes, params)[0]
+        weights[self.deviation_ == 0] = 0
+        return params
 
     def _dataset(self, net: Network, X: np.ndarray, y: np.ndarray, weights: Any) -> Dataset:
         _, rows, _ = net.checked(np.zeros(net.n_params), self._scaled(X))

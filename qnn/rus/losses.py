@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from qnn._compiled import compiled
+
 # The weight of log²(sum of outputs) in the loss of several classes.
 ANCHOR = 0.01
 
@@ -24,13 +26,13 @@ class Loss(ABC):
     gain: float = 1.0
     resting_output: float = 0.5
     n_choices: int = 1
-    noise_power: int = 5
+    noise_power: float = 3.5
 
     @abstractmethod
     def __call__(
         self, outputs: np.ndarray, targets: np.ndarray, weights: np.ndarray, smoothing: float
-    ) -> tuple[float, np.ndarray]:
-        """The weighted sum of the rows' losses, and its gradient in the outputs.
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's loss, and the gradient in the outputs of their sum under `weights`.
 
         `smoothing` is added to a probability before its logarithm is taken.
         """
@@ -49,11 +51,22 @@ class IndependentBits(Loss):
 
     def __call__(
         self, outputs: np.ndarray, targets: np.ndarray, weights: np.ndarray, smoothing: float
-    ) -> tuple[float, np.ndarray]:
-        bits = self.vectors(targets)
-        sign = 2 * bits - 1
-        right = 1 - bits + sign * outputs + smoothing
-        return -(weights @ np.log(right)).sum(), -sign * weights[:, None] / right
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return _cross_entropy_of_bits(outputs, self.vectors(targets), weights, smoothing)
+
+
+@compiled
+def _cross_entropy_of_bits(
+    outputs: np.ndarray, bits: np.ndarray, weights: np.ndarray, smoothing: float
+) -> tuple[np.ndarray, np.ndarray]:
+    losses, gradient = np.zeros(len(outputs)), np.empty(outputs.shape)
+    for row in range(len(outputs)):
+        for label in range(outputs.shape[1]):
+            bit, output = bits[row, label], outputs[row, label]
+            right = (output if bit else 1 - output) + smoothing
+            losses[row] -= np.log(right)
+            gradient[row, label] = (-weights[row] if bit else weights[row]) / right
+    return losses, gradient
 
 
 class OneOfSeveral(Loss):
@@ -64,15 +77,8 @@ class OneOfSeveral(Loss):
 
     def __call__(
         self, outputs: np.ndarray, targets: np.ndarray, weights: np.ndarray, smoothing: float
-    ) -> tuple[float, np.ndarray]:
-        chosen = (np.arange(len(outputs)), targets)
-        right, total = outputs[chosen] + smoothing, outputs.sum(1) + self.n_choices * smoothing
-        # Only ratios decide the class. Left free, the outputs sink below a device's noise.
-        log_total = np.log(total)
-        gradient = np.empty_like(outputs)
-        gradient[:] = (weights * (1 + 2 * ANCHOR * log_total) / total)[:, None]
-        gradient[chosen] -= weights / right
-        return weights @ (log_total - np.log(right) + ANCHOR * log_total**2), gradient
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return _normalised_cross_entropy(outputs, targets, weights, smoothing)
 
     def predictions(self, outputs: np.ndarray) -> np.ndarray:
         scores = outputs + np.finfo(float).tiny
@@ -80,6 +86,24 @@ class OneOfSeveral(Loss):
 
     def vectors(self, targets: np.ndarray) -> np.ndarray:
         return (targets[:, None] == np.arange(self.n_choices)).astype(float)
+
+
+@compiled
+def _normalised_cross_entropy(
+    outputs: np.ndarray, classes: np.ndarray, weights: np.ndarray, smoothing: float
+) -> tuple[np.ndarray, np.ndarray]:
+    losses, gradient = np.empty(len(outputs)), np.empty(outputs.shape)
+    for row in range(len(outputs)):
+        right, total = outputs[row, classes[row]] + smoothing, 0.0
+        for output in outputs[row]:
+            total += output + smoothing
+        # Only ratios decide the class. Left free, the outputs sink below a device's noise.
+        log_total = np.log(total)
+        losses[row] = log_total - np.log(right) + ANCHOR * log_total**2
+        for each in range(outputs.shape[1]):
+            gradient[row, each] = weights[row] * (1 + 2 * ANCHOR * log_total) / total
+        gradient[row, classes[row]] -= weights[row] / right
+    return losses, gradient
 
 
 @dataclass
@@ -95,9 +119,9 @@ class Squares(Loss):
 
     def __call__(
         self, outputs: np.ndarray, targets: np.ndarray, weights: np.ndarray, smoothing: float
-    ) -> tuple[float, np.ndarray]:
+    ) -> tuple[np.ndarray, np.ndarray]:
         errors = self.predictions(outputs) - targets
-        return (weights @ errors**2).sum() / 2, self.span * weights[:, None] * errors
+        return (errors**2).sum(1) / 2, self.span * weights[:, None] * errors
 
     def predictions(self, outputs: np.ndarray) -> np.ndarray:
         return self.span * (outputs - 0.5)

@@ -7,7 +7,7 @@ import numpy as np
 import pennylane as qml
 
 from qnn._configurable import Configurable
-from qnn.devices.kinds import portable
+from qnn.devices.kinds import PortableDeviceMixin
 from qnn.devices.measured import measured
 from qnn.rus.spec import NeuronSpec
 from qnn.rus.tasks import Activations, LogPairs, Pairs
@@ -63,10 +63,7 @@ class Neuron(NeuronSpec):
         return q.reshape(theta.shape), derivative.reshape(theta.shape)
 
 
-class NeuronModel(Configurable):
+class NeuronModel(PortableDeviceMixin, Configurable):
     """A model that is made of one kind of neuron, and takes a `device`."""
 
     neuron: Neuron
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_arguments": self._arguments | {"device": portable(self.device)}}

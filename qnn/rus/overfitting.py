@@ -17,24 +17,27 @@ from qnn.rus.stacked import Dropout
 ONE_ROW_IN = 4
 # When the error is measured, as shares of all the steps.
 TRIAL_ENDS = 0.3, 0.45
+# The first remedy comes in over this share of the steps. All at once, it would throw training off.
+EASING = 0.1
 # With fewer distinct rows or fewer steps, the error of those held out says too little.
-FEWEST_ROWS, FEWEST_STEPS = 60, 300
+FEWEST_ROWS, FEWEST_STEPS = 60, 100
 MOST_ROWS_MEASURED = 8000
 # The most that the penalty grows by, at the first measurement and at the second.
-FIRST_BOOST, SECOND_BOOST = 25, 5
+FIRST_BOOST, SECOND_BOOST = 22, 1.5
 # On an easy table, whose held-out error is below the first number, a network that has memorised
 # its rows is seldom wrong but overconfident. Errors below the second number count as equal.
 EASY_ERROR, SMALL_ERROR = 0.25, 0.02
 # The most that this adds to the first boost.
-MEMORY_BOOST = 12
+MEMORY_BOOST = 9
 # Dropout starts at the first rate, and grows by up to the second.
-LEAST_DROPOUT, MORE_DROPOUT = 0.08, 0.25
+LEAST_DROPOUT, MORE_DROPOUT = 0.05, 0.25
 # The gaps between held-out and training error at which the boost and dropout are full.
-BOOST_GAP, DROPOUT_GAP = 0.15, 0.25
+BOOST_GAP, DROPOUT_GAP = 0.18, 0.25
 # A narrower layer has fewer neurons to spare, and drops a smaller share.
 FULL_DROPOUT_WIDTH = 64
 # Masks are drawn once and taken in turn. A prime, so that keys on a grid spread over all of them.
 N_MASKS = 1021
+RATE_LEVELS = 2**16
 
 
 class Remedy(NamedTuple):
@@ -78,9 +81,13 @@ def revised(remedy: Remedy, net: Network, params: np.ndarray, loss: Loss, data: 
         memorised = max(1 - seen / (unseen + SMALL_ERROR), 0) ** 2
         easy = max(1 - unseen / EASY_ERROR, 0)
         return Remedy(1 + FIRST_BOOST * need + MEMORY_BOOST * memorised * easy, dropout, (unseen,))
-    helped = unseen < remedy.errors[0]
-    boost = remedy.boost * (1 + SECOND_BOOST * need) if helped else remedy.boost**0.5
-    return Remedy(boost, remedy.dropout, (*remedy.errors, unseen))
+    errors = (*remedy.errors, unseen)
+    if unseen < remedy.errors[0]:
+        return Remedy(remedy.boost * (1 + SECOND_BOOST * need), remedy.dropout, errors)
+    # It did not help, and is withdrawn. On a noisy table that may be chance, so more of it stays.
+    kept = min(remedy.errors[0], 1) ** loss.noise_power
+    dropout = LEAST_DROPOUT + kept * (remedy.dropout - LEAST_DROPOUT)
+    return Remedy(remedy.boost**kept, dropout, errors)
 
 
 def _errors(net: Network, params: np.ndarray, loss: Loss, data: Dataset) -> tuple[float, float]:
@@ -95,17 +102,25 @@ def _errors(net: Network, params: np.ndarray, loss: Loss, data: Dataset) -> tupl
     return float(unseen), float(seen)
 
 
+def eased(step: int, steps: int) -> float:
+    """The share of the first remedy that is in force at a step."""
+    return min(max(step / steps - TRIAL_ENDS[0], 0) / EASING, 1) ** 2
+
+
 def scaled_dropout(rate: float, net: Network) -> float:
     return rate * min(1, min(net.sizes[1:-1]) / FULL_DROPOUT_WIDTH)
 
 
 class Masks:
-    """Dropout (Srivastava et al., 2014) as a function of the row and the step alone."""
+    """Dropout (Srivastava et al., 2014) as a function of the row, the step and the rate alone."""
 
-    def __init__(self, net: Network, rate: float, seed: list[int]) -> None:
-        rng, self._gain = np.random.default_rng(seed), 1 / (1 - rate)
-        self._masks = [rng.random((N_MASKS, width)) >= rate for width in net.sizes[1:-1]]
+    def __init__(self, net: Network, seed: list[int]) -> None:
+        rng = np.random.default_rng(seed)
+        self._draws = [
+            rng.integers(RATE_LEVELS, size=(N_MASKS, width), dtype=np.uint16)
+            for width in net.sizes[1:-1]
+        ]
 
-    def of(self, keys: np.ndarray, step: int) -> Dropout:
-        turn = (keys + step) % N_MASKS
-        return [masks.take(turn, axis=0) for masks in self._masks], self._gain
+    def of(self, keys: np.ndarray, step: int, rate: float) -> Dropout:
+        turn, least = (keys + step) % N_MASKS, int(rate * RATE_LEVELS)
+        return [draws.take(turn, axis=0) >= least for draws in self._draws], 1 / (1 - rate)

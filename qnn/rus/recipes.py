@@ -10,15 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from qnn.rus import shapes
+from qnn.rus import overfitting, shapes, starting
 from qnn.rus.closed_form import PEAK
 from qnn.rus.dataset import Dataset
+from qnn.rus.descent import Coordinates
 from qnn.rus.losses import Loss
 from qnn.rus.network import Network
 
 FULL_BATCH_ROWS, LARGEST_BATCH, BATCHES_WANTED = 128, 256, 32
 # How far past [0, π/2] a neuron that qubits control may turn. At order 1 it is then 3% off.
 OVERSHOOT = math.pi / 8
+NO_WHITENING = np.empty((0, 0))
 
 
 def is_wide(net: Network) -> bool:
@@ -31,17 +33,15 @@ def recipe_for(net: Network, loss: Loss, data: Dataset | None) -> "Recipe":
 
 
 class Recipe(ABC):
-    """Adam works in coordinates of the recipe's choice, in which the loss is rounder."""
+    """The defaults that suit one kind of network."""
 
     SMALLEST_BATCH: int
-    # "auto" aims at this many epochs, within these numbers of steps.
-    EPOCHS: int
-    FEWEST_STEPS: int
-    MOST_STEPS: int
     # Every step is billed, and two seconds go to each job.
     HARDWARE_STEPS: int
     # The penalty stops growing below this many rows, or a truth table could not be fitted.
     PENALTY_ROWS: int
+
+    coordinates: Coordinates
 
     def __init__(self, net: Network, loss: Loss) -> None:
         self.net, self.loss = net, loss
@@ -58,8 +58,7 @@ class Recipe(ABC):
             return batches, max_iter
         if self.net.neuron.executor.hardware:
             return batches, max(1, self.HARDWARE_STEPS // batches)
-        steps = min(max(self.FEWEST_STEPS, self.EPOCHS * batches), self.MOST_STEPS)
-        return batches, math.ceil(steps / batches)
+        return batches, math.ceil(self._steps(n_rows, batches) / batches)
 
     def most_rows(self, batch_size: Any, max_iter: Any) -> float:
         """The rows that training can visit. On hardware "auto" may not afford a whole epoch."""
@@ -73,7 +72,7 @@ class Recipe(ABC):
 
     def decay(self, total_weight: float, boost: float) -> np.ndarray:
         """The penalty is half the sum of `alpha` times this times each parameter's square."""
-        decay = self._per_layer(self._penalties(boost), 0.0)
+        decay = self._penalties(boost)
         return decay / (max(total_weight, self.PENALTY_ROWS) * self.width**2)
 
     def _per_layer(self, of_weights: Any, of_biases: Any) -> np.ndarray:
@@ -86,22 +85,26 @@ class Recipe(ABC):
         return flat
 
     @abstractmethod
-    def _penalties(self, boost: float) -> np.ndarray: ...
+    def _steps(self, n_rows: int, batches: int) -> float:
+        """The steps that "auto" aims at on a simulator."""
 
     @abstractmethod
-    def gradient_for_adam(self, gradient: np.ndarray) -> np.ndarray:
-        """The gradient in Adam's coordinates. It may be changed in place."""
+    def _penalties(self, boost: float) -> np.ndarray:
+        """A flat array of each parameter's penalty, before the rows and the order count."""
 
-    @abstractmethod
-    def moved(self, params: np.ndarray, step: np.ndarray) -> np.ndarray:
-        """The parameters after a step against Adam's direction times the learning rate."""
+    def bound(self, params: np.ndarray) -> None:
+        """After a step, bring the parameters back in place to where they may be."""
+        if self.net.passing == "qubits" and self.net.circuit.clip:
+            for weights, bias in shapes.split(self.net.sizes, params)[1:]:
+                _bound_angles(weights, bias)
 
 
 class Narrow(Recipe):
     """For a single layer, and for hidden layers that pass on qubits."""
 
-    SMALLEST_BATCH, EPOCHS, FEWEST_STEPS, MOST_STEPS, HARDWARE_STEPS = 64, 50, 150, 3000, 30
-    PENALTY_ROWS = 200
+    SMALLEST_BATCH, HARDWARE_STEPS, PENALTY_ROWS = 64, 30, 200
+    # "auto" aims at this many epochs, within these numbers of steps.
+    EPOCHS, FEWEST_STEPS, MOST_STEPS = 50, 150, 3000
     # Adam moves all of a neuron's weights at once. With many inputs a full step would carry its
     # angle round the activation's period, so the step falls as this power of their number.
     STEP_POWER = -0.6
@@ -109,20 +112,14 @@ class Narrow(Recipe):
     def __init__(self, net: Network, loss: Loss) -> None:
         super().__init__(net, loss)
         n_inputs = np.array(net.sizes[:-1], dtype=float)
-        self._shares = self.width * self._per_layer(n_inputs**self.STEP_POWER, 1.0)
+        shares = self.width * self._per_layer(n_inputs**self.STEP_POWER, 1.0)
+        self.coordinates = Coordinates(np.array(net.sizes), shares, NO_WHITENING, 0.0)
+
+    def _steps(self, n_rows: int, batches: int) -> float:
+        return min(max(self.FEWEST_STEPS, self.EPOCHS * batches), self.MOST_STEPS)
 
     def _penalties(self, boost: float) -> np.ndarray:
-        return np.full(len(self.net.sizes) - 1, boost)
-
-    def gradient_for_adam(self, gradient: np.ndarray) -> np.ndarray:
-        return gradient
-
-    def moved(self, params: np.ndarray, step: np.ndarray) -> np.ndarray:
-        params = params - self._shares * step
-        if self.net.circuit.clip:
-            for weights, bias in shapes.split(self.net.sizes, params)[1:]:
-                _bound_angles(weights, bias)
-        return params
+        return self._per_layer(np.full(len(self.net.sizes) - 1, boost), 0.0)
 
 
 def _bound_angles(weights: np.ndarray, bias: np.ndarray) -> None:
@@ -139,14 +136,25 @@ def _bound_angles(weights: np.ndarray, bias: np.ndarray) -> None:
 class Wide(Recipe):
     """For hidden layers that pass on probabilities. Adam sees centred and whitened inputs."""
 
-    SMALLEST_BATCH, EPOCHS, FEWEST_STEPS, MOST_STEPS, HARDWARE_STEPS = 128, 60, 700, 6000, 24
-    PENALTY_ROWS = 100
+    SMALLEST_BATCH, HARDWARE_STEPS, PENALTY_ROWS = 128, 24, 100
+    # "auto" takes this many steps for each of √rows, within these bounds.
+    STEPS_PER_ROOT_ROW, FEWEST_STEPS, MOST_STEPS = 30, 300, 6000
+    # Past this many features rows are fitted ever sooner, and the steps fall as this power of
+    # their number, down to the fewest that can measure overfitting.
+    MANY_FEATURES, FEATURE_POWER = 100, -0.6
     # Steps as multiples of the learning rate: over √inputs in the first layer; in later ones over
     # the inputs for weights, and over √inputs for biases.
-    FIRST_STEP, LATER_STEP, LATER_BIAS_STEP = 0.8, 13.0, 6.5
+    FIRST_STEP, LATER_STEP, LATER_BIAS_STEP = 1.5, 11.0, 6.5
     # Penalties for each input of a layer. Both fall as this power of the number of classes, which
     # share the rows.
-    HIDDEN_PENALTY, OUTPUT_PENALTY, CLASS_POWER = 0.009, 0.05, -0.4
+    HIDDEN_PENALTY, OUTPUT_PENALTY, CLASS_POWER = 0.012, 0.075, -0.25
+    # The outputs' penalty follows only this power of the boost against overfitting.
+    OUTPUT_BOOST_POWER = 0.4
+    # A neuron that starts on a pair of features pays for them as if there were no others, and for
+    # any other this many times what a dense neuron pays.
+    STRAY_PENALTY = 4
+    # About the mean of a hidden probability.
+    CENTRE = 1 / 3
     # Added to each variance before whitening, so that no direction's step grows more than fivefold.
     WHITENING_FLOOR = 0.04
     # Past this, whitening would cost more than the rest of a step.
@@ -161,13 +169,26 @@ class Wide(Recipe):
         of_weights[0] = of_biases[0] = self.FIRST_STEP / n_inputs[0] ** 0.5
         of_weights[-1] /= loss.gain
         of_biases[-1] /= loss.gain
-        self._shares = self.width * self._per_layer(of_weights, of_biases)
-        self._whitening = None
+        shares = self.width * self._per_layer(of_weights, of_biases)
+        whitening = NO_WHITENING
         if data is not None and 1 < net.sizes[0] <= self.MOST_WHITENED_FEATURES:
-            covariance = np.cov(data.rows.T, aweights=data.weights, bias=True)
-            variances, axes = np.linalg.eigh(covariance)
-            gains = np.sqrt((1 + self.WHITENING_FLOOR) / (variances + self.WHITENING_FLOOR))
-            self._whitening = (axes * gains) @ axes.T
+            whitening = self._whitening(data)
+        self.coordinates = Coordinates(np.array(net.sizes), shares, whitening, self.CENTRE)
+
+    def _whitening(self, data: Dataset) -> np.ndarray:
+        covariance = np.cov(data.rows.T, aweights=data.weights, bias=True)
+        variances, axes = np.linalg.eigh(covariance)
+        gains = np.sqrt((1 + self.WHITENING_FLOOR) / (variances + self.WHITENING_FLOOR))
+        # Adam would magnify even rounding errors into weights for a constant feature.
+        axes[np.diag(covariance) == 0] = 0
+        return (axes * gains) @ axes.T
+
+    def _steps(self, n_rows: int, batches: int) -> float:
+        # Batches smaller than the default need more steps to see each row as often.
+        rows = max(n_rows, (batches - 1) * self.SMALLEST_BATCH)
+        steps = min(max(self.STEPS_PER_ROOT_ROW * rows**0.5, self.FEWEST_STEPS), self.MOST_STEPS)
+        share = min((self.net.sizes[0] / self.MANY_FEATURES) ** self.FEATURE_POWER, 1)
+        return max(share * steps, overfitting.FEWEST_STEPS)
 
     def smoothing(self, shots: int) -> float:
         # An output is one neuron's share of its survivors, and not a mean over hidden states.
@@ -175,25 +196,13 @@ class Wide(Recipe):
         return self.UNSEEN_SHOTS / (fewest_survivors + 4 * self.UNSEEN_SHOTS)
 
     def _penalties(self, boost: float) -> np.ndarray:
-        penalties = self.HIDDEN_PENALTY * boost * np.array(self.net.sizes[:-1], dtype=float)
+        sizes, shared = self.net.sizes, self.loss.n_choices**self.CLASS_POWER
         # A probability has about half the spread of a standardised feature.
-        penalties[1:] /= 4
-        penalties[-1] = self.OUTPUT_PENALTY * boost**0.5 * self.net.sizes[-2] * self.loss.gain**2
-        return penalties * self.loss.n_choices**self.CLASS_POWER
-
-    def gradient_for_adam(self, gradient: np.ndarray) -> np.ndarray:
-        (first, _), *later = shapes.split(self.net.sizes, gradient)
-        if self._whitening is not None:
-            first[:] = self._whitening @ first
-        for weights, bias in later:
-            weights -= bias / 2
-        return gradient
-
-    def moved(self, params: np.ndarray, step: np.ndarray) -> np.ndarray:
-        step = self._shares * step
-        (first, _), *later = shapes.split(self.net.sizes, step)
-        if self._whitening is not None:
-            first[:] = self._whitening @ first
-        for weights, bias in later:
-            bias -= weights.sum(0) / 2
-        return params - step
+        by_layer = self.HIDDEN_PENALTY * boost * np.array(sizes[:-1]) / 4
+        by_layer[-1] = self.OUTPUT_PENALTY * boost**self.OUTPUT_BOOST_POWER * sizes[-2]
+        by_layer[-1] *= self.loss.gain**2
+        penalties = self._per_layer(by_layer, 0.0)
+        own = starting.own_features(*sizes[:2])
+        n_inputs = np.where(own, own.sum(0), self.STRAY_PENALTY * sizes[0])
+        penalties[: own.size] = self.HIDDEN_PENALTY * boost * n_inputs.ravel()
+        return penalties * shared

@@ -29,33 +29,44 @@ def evaluate(
     masks, gain = dropout or ((), 1.0)
     stages = []
     for depth, (weights, bias) in enumerate(layers):
-        scale = gain if depth else 1.0
-        theta = x @ (scale * weights if depth else weights)
-        _finish_angles(theta, bias, clip, masks[depth] if depth < len(masks) else None)
+        theta, kept = np.dot(x, weights), masks[depth] if depth < len(masks) else None
+        _finish_angles(theta, gain if depth else 1.0, bias, clip, kept)
         q, derivative = neuron.activation_and_derivative(theta)
-        stages.append((x, weights, scale, derivative))
+        stages.append((x, weights, derivative))
         x = q
 
     def pullback(cotangent: np.ndarray) -> np.ndarray:
         pieces: list[np.ndarray] = []
-        for depth, (inputs, weights, scale, derivative) in reversed(list(enumerate(stages))):
-            d_theta = cotangent * derivative
-            d_bias = np.ones(len(d_theta)) @ d_theta
+        for depth in range(len(stages) - 1, -1, -1):
+            inputs, weights, derivative = stages[depth]
+            d_sums = cotangent if pieces else np.array(cotangent, dtype=float, order="C")
+            d_bias = _pull_through_neurons(d_sums, derivative, gain if depth else 1.0)
+            pieces = [np.dot(inputs.T, d_sums), d_bias, *pieces]
             if depth:
-                d_theta *= scale
-                cotangent = np.dot(d_theta, weights.T)
-            pieces = [inputs.T @ d_theta, d_bias, *pieces]
+                cotangent = np.dot(d_sums, weights.T)
         return np.concatenate(pieces, axis=None)
 
     return x, pullback
 
 
 @compiled
-def _finish_angles(theta: np.ndarray, bias: np.ndarray, clip: bool, kept: Any) -> None:
-    """Add the biases, clip, and drop neurons, in place and in one pass."""
+def _finish_angles(theta: np.ndarray, gain: float, bias: np.ndarray, clip: bool, kept: Any) -> None:
+    """Scale the weighted sums, add the biases, clip, and drop neurons, in place and in one pass."""
     least, most = (0.0, PEAK) if clip else (-np.inf, np.inf)
     for row in range(len(theta)):
         for neuron in range(len(bias)):
-            angle = min(max(theta[row, neuron] + bias[neuron], least), most)
+            angle = min(max(gain * theta[row, neuron] + bias[neuron], least), most)
             # At θ = 0 a neuron gives 0, and has no derivative.
             theta[row, neuron] = angle if kept is None or kept[row, neuron] else 0.0
+
+
+@compiled
+def _pull_through_neurons(cotangent: np.ndarray, derivative: np.ndarray, gain: float) -> np.ndarray:
+    """Turn the outputs' cotangent into the weighted sums' in place, and return the biases'."""
+    d_bias = np.zeros(cotangent.shape[1])
+    for row in range(len(cotangent)):
+        for neuron in range(len(d_bias)):
+            d_theta = cotangent[row, neuron] * derivative[row, neuron]
+            d_bias[neuron] += d_theta
+            cotangent[row, neuron] = gain * d_theta
+    return d_bias

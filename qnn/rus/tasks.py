@@ -21,6 +21,8 @@ from qnn.simulator import memory
 
 # A run is refused when it is more likely than not to keep nothing.
 FEWEST_SURVIVORS = 0.5
+# Where clipping puts an angle, in double and in single precision.
+_PEAKS = closed_form.PEAK, float(np.float32(closed_form.PEAK))
 
 
 class _NeuronCircuits(readout.PostselectedCircuits):
@@ -149,7 +151,7 @@ class Activations:
     @cached_property
     def _parts(self) -> list[tuple[np.ndarray, Pairs]]:
         """The angles that are shifted and those that are not, each as a mask and a task."""
-        shifted = (self.theta != 0) & (self.theta != closed_form.PEAK) & self.gradient
+        shifted = (self.theta != 0) & ~np.isin(self.theta, _PEAKS) & self.gradient
         return [
             (mask, Pairs(self.neuron, self.theta[mask], gradient))
             for mask, gradient in ((shifted, self.gradient), (~shifted, False))
@@ -165,7 +167,7 @@ class Activations:
 
     def simulate(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         if self.neuron.shots is None:
-            return closed_form.activation_and_derivative(np.tan(self.theta), self.neuron.order)
+            return closed_form.activation_and_derivative(self.theta, self.neuron.order)
         return self._conditioned([task.simulate(rng) for _, task in self._parts])
 
     def circuits(self) -> list[QuantumScript]:

@@ -23,6 +23,7 @@ def _classifier_from_1(arguments: Fields, state: Fields) -> None:
     state["scaled_params_"] = state.pop("params_")
     state["training_state_"]["remedy"] = (1.0, 0.0, ())
     state.update(passing_="qubits", multilabel_=False, deviation_=state["scale_"])
+    state["regularised_from_"] = None
     # The number of rows was not kept. Below this one, it makes no difference to the penalty.
     state["training_weight_"] = 200.0
 

@@ -109,8 +109,8 @@ def test_the_defaults_learn_or_on_ibm_with_a_narrow_layer():
         ({"passing": "qubits"}, 7),
         ({"shots": 200}, 7),
         ({"early_stopping": True}, 7),
-        # Before, at and after the end of the trial for overfitting.
-        *(({"max_iter": 100, "hidden": 16}, last) for last in (50, 100, 101)),
+        # Before, at and after each measurement of overfitting.
+        *(({"max_iter": 40, "hidden": 24}, last) for last in (35, 36, 40, 54, 55)),
     ],
 )
 def test_resume_ends_where_an_unbroken_fit_does(options, last):
@@ -255,6 +255,40 @@ def test_one_rule_suits_a_checkerboard_and_a_noisy_table():
     assert log_loss(y[500:], found) < log_loss(y[500:], chance[500:]) + 0.08
 
 
+def test_features_that_act_alone_are_learnt_from_few_rows():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(2200, 12))
+    y = np.abs(x[:, :3]).sum(1) > 2.3
+    assert RUSClassifier(random_state=0).fit(x[:200], y[:200]).score(x[200:], y[200:]) > 0.8
+
+
+def test_many_features_take_few_steps_and_still_learn():
+    y = np.arange(600) % 2
+    x = np.random.default_rng(0).normal(size=(600, 1000)) + 0.2 * y[:, None]
+    model = RUSClassifier(random_state=0).fit(x[:200], y[:200])
+    assert model.n_steps_ < 150 and model.score(x[200:], y[200:]) > 0.95
+
+
+@pytest.mark.parametrize("passing", PASSINGS)
+def test_a_feature_that_was_constant_changes_no_prediction(passing):
+    model = RUSClassifier(passing=passing, random_state=0).fit(np.c_[X, np.full(150, 7.0)], Y)
+    found = [model.predict_proba(np.c_[X, np.full(150, value)]) for value in (7, -1e9)]
+    np.testing.assert_array_equal(*found)
+    # These differ only by rounding.
+    model.fit(np.c_[X, np.tile([0.3, 0.1 + 0.2], 75)], Y)
+    assert model.score(np.c_[X, np.full(150, 0.31)], Y) > 0.95
+
+
+def test_the_loss_curve_is_the_training_rows_loss():
+    x, y = load_breast_cancer(return_X_y=True)
+    x, y, expected = x[:120], y[:120], []
+    model = RUSClassifier(dropout=0, alpha=30, max_iter=100, random_state=0)
+    model.callback = lambda step: expected.append(log_loss(y, step.model.predict_proba(x)))
+    # A step measures the weights that the step before left.
+    np.testing.assert_allclose(model.fit(x, y).loss_curve_[1:], expected[:-1], atol=2e-3)
+    assert model.regularised_from_ == 30
+
+
 def test_auto_passes_qubits_only_for_one_circuit():
     bits, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
     for options, passing in [
@@ -304,6 +338,13 @@ def test_partial_fit_learns_from_a_stream(rows, passes, tmp_path):
     qnn.save(model, tmp_path / "m")
     loaded = qnn.load(tmp_path / "m")
     assert (loaded.partial_fit(x, y).params_ == model.partial_fit(x, y).params_).all()
+
+
+def test_class_weight_counts_in_a_stream_of_single_rows():
+    model = RUSClassifier(hidden=(), class_weight={0: 1, 1: 9}, random_state=0)
+    for label in [0, 1] * 150:
+        model.partial_fit([[0.0]], [label], classes=[0, 1])
+    assert model.predict_proba([[0.0]])[0, 1] == pytest.approx(0.9, abs=0.05)
 
 
 def test_partial_fit_goes_on_from_fit():

@@ -83,12 +83,24 @@ def test_the_built_in_derivative_is_the_shift_rules(order):
     np.testing.assert_allclose(derivative, expected, atol=1e-8)
 
 
-def test_a_layer_is_one_batch_and_clipped_angles_are_not_shifted():
+@pytest.mark.parametrize("order", [1, 3])
+def test_the_compiled_activation_keeps_its_precision_in_the_tails(order):
+    neuron = Neuron(order, 1, None, None, "best", 0)
+    # Many periods out, an angle's own rounding leaves a tail no relative precision.
+    for theta, atol in (np.geomspace(1e-8, 1.5, 50), 0), (np.linspace(-50, 50, 1001), 1e-13):
+        odds = np.tan(theta) ** 2 ** (order + 1)
+        np.testing.assert_allclose(neuron.activation(theta), odds / (1 + odds), 1e-13, atol)
+    assert np.isnan(neuron.activation(np.array([np.nan, np.inf]))).all()
+    assert 0 <= neuron.activation(np.array([1e300]))[0] <= 1
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_layer_is_one_batch_and_clipped_angles_are_not_shifted(dtype):
     device = qml.device("default.qubit")
     net = qnn.Network([1, 2, 1], passing="probabilities", clip=True, device=device)
     params = net.pack([([[0.1, 9.0]], [0.5, 0.0]), ([[0.3], [0.3]], [0.4])])
     with qml.Tracker(device) as tracker:
-        qml.grad(lambda p: net(p, [1.0])[0])(params)
+        qml.grad(lambda p: net(p, np.ones(1, dtype))[0])(params.astype(dtype))
     assert (tracker.totals["batches"], tracker.totals["executions"]) == (2, 5 + 1 + 5)
 
 
