@@ -102,10 +102,11 @@ def overlap(n):
     """A kernel between two vectors of amplitudes, whose second preparation is decomposed."""
 
     def gates(weights, x):
-        qml.AmplitudeEmbedding(weights[0], range(n), normalize=True)
-        qml.adjoint(qml.AmplitudeEmbedding(weights[1], range(n), normalize=True))
+        first, second = np.cos(np.outer(x[:2], np.arange(2**n)))
+        qml.AmplitudeEmbedding(first, range(n), normalize=True)
+        qml.adjoint(qml.AmplitudeEmbedding(second, range(n), normalize=True))
 
-    return gates, (2, 2**n)
+    return gates, (0,)
 
 
 def heisenberg(n):

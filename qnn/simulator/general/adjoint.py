@@ -1,6 +1,6 @@
 """Expectations and probabilities on `lightning.qubit`, as a function for any framework."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -33,6 +33,7 @@ class AdjointFunction(_frameworks.Function):
         measurements: Each is an `expval` of a lowered observable, or `probs` of given wires.
         batch: The size of the batch, if there is one.
         run_reference: Runs a tape by backpropagation, for derivatives past the first.
+        forward: Whether it is differentiated in forward mode, which needs the whole Jacobian.
     """
 
     def __init__(
@@ -41,11 +42,13 @@ class AdjointFunction(_frameworks.Function):
         measurements: Sequence[Any],
         batch: int | None,
         run_reference: Callable[[QuantumScript], Any],
+        forward: bool,
     ) -> None:
         self.circuit, self._measurements = circuit, measurements
-        self._run_reference = run_reference
+        self._run_reference, self._forward = run_reference, forward
         sizes = [1 if process.obs else 2 ** len(process.wires) for process in measurements]
         self._ends, self._size = np.cumsum(sizes).tolist(), sum(sizes)
+        self.has_wide_table = any(m.obs is None and self.is_sparse(m) for m in measurements)
         self.shape = (self._size,) if batch is None else (batch, self._size)
 
     @staticmethod
@@ -94,9 +97,13 @@ class AdjointFunction(_frameworks.Function):
             del state
         return np.reshape(values, self.shape), _Pullback(self, angles, jacobians)
 
+    @property
+    def has_cheap_jacobian(self) -> bool:
+        return self._forward or super().has_cheap_jacobian
+
     def jacobian(self, pullback: _frameworks.Pullback) -> np.ndarray:
         if isinstance(pullback, _Pullback):
-            pullback.expect_every_result()
+            return pullback.jacobian().reshape(*self.shape, -1)
         return super().jacobian(pullback)
 
     def reference(self, angles: Any) -> Any:
@@ -132,7 +139,7 @@ class AdjointFunction(_frameworks.Function):
         circuit = self.circuit
         tables = [process for process in self._measurements if process.obs is None]
         # A sparse matrix for every outcome would take far more memory than the state.
-        if any(map(self.is_sparse, tables)) or (tables and self._size > 2 * len(circuit.trained)):
+        if self.has_wide_table or (tables and self._size > 2 * len(circuit.trained)):
             return self._by_shifts(
                 QuantumScript(state.operations, trainable_params=circuit.trained)
             )
@@ -171,34 +178,51 @@ class _Pullback:
     ) -> None:
         self._function, self._angles, self._jacobians = function, angles, known
         self._circuit = function.circuit
-        self._asked_for_one_result: set[int] = set()
+        # The rows whose next pullback may take their Jacobian.
+        self._pulled: set[int] = set()
 
-    def expect_every_result(self) -> None:
-        self._asked_for_one_result.update(range(self._circuit.n_rows))
+    def _states(self, rows: Sequence[int]) -> Iterator[LightningState]:
+        """The state of each of these rows whose Jacobian is not known."""
+        if state := _latest.pop(self, None):
+            yield state
+            return
+        unknown = [row for row in rows if row not in self._jacobians]
+        for operations in self._circuit.rows(self._angles, unknown):
+            yield LightningState(self._circuit.n_wires, operations)
+
+    @qml.QueuingManager.stop_recording()
+    def jacobian(self) -> np.ndarray:
+        """The derivatives in every angle, of shape (rows, results, angles)."""
+        circuit, rows = self._circuit, range(self._circuit.n_rows)
+        states = self._states(rows)
+        whole = np.zeros((len(rows), self._function.shape[-1], circuit.n_angles))
+        for row in rows:
+            if row not in self._jacobians:
+                self._jacobians[row] = self._function.jacobian_of_row(next(states))
+            np.add.at(whole[row].T, circuit.positions(row), self._jacobians[row].T)
+        return whole
 
     @qml.QueuingManager.stop_recording()
     def __call__(self, cotangent: np.ndarray) -> np.ndarray:
         circuit, function = self._circuit, self._function
         cotangents = cotangent.reshape(circuit.n_rows, -1)
         rows = np.flatnonzero(cotangents.any(axis=1)).tolist()
-        unknown = circuit.rows(self._angles, [row for row in rows if row not in self._jacobians])
-
-        def next_state() -> LightningState:
-            return _latest.pop(self, None) or LightningState(circuit.n_wires, next(unknown))
-
+        states = self._states(rows)
         # A Jacobian is built as a list of columns, and then copied.
         affordable = memory.is_free(2 * cotangents.nbytes * len(circuit.trained))
         gradient = np.zeros(circuit.n_angles)
         for row in rows:
-            one_result = np.count_nonzero(cotangents[row]) == 1
-            if row not in self._jacobians and one_result and row in self._asked_for_one_result:
-                self._jacobians[row] = function.jacobian_of_row(next_state())
+            # A second pullback is the sign of a Jacobian or a Hessian. A wide table's Jacobian
+            # takes so long that it waits for the surer sign of two single results.
+            counts = not function.has_wide_table or np.count_nonzero(cotangents[row]) == 1
+            if row not in self._jacobians and counts and row in self._pulled:
+                self._jacobians[row] = function.jacobian_of_row(next(states))
             if row in self._jacobians:
                 part = cotangents[row] @ self._jacobians[row]
             else:
-                part = function.pull_back_row(next_state(), cotangents[row])
-            if one_result and affordable:
-                self._asked_for_one_result.add(row)
+                part = function.pull_back_row(next(states), cotangents[row])
+            if counts and affordable:
+                self._pulled.add(row)
             np.add.at(gradient, circuit.positions(row), part)
         return gradient
 

@@ -23,7 +23,7 @@ from qnn.simulator.general.branching import BranchingTape, tree_would_be_wrong
 from qnn.simulator.general.costs import default_is_quicker
 from qnn.simulator.general.lowering import Unsupported
 from qnn.simulator.general.on_default import DefaultTape
-from qnn.simulator.general.on_lightning import LightningTape
+from qnn.simulator.general.on_lightning import AVERAGED, LightningTape
 
 LIGHTNING, DEFAULT = "lightning.qubit", "default.qubit"
 BEYOND_ADJOINT = "a second derivative is taken, or one in forward mode"
@@ -46,10 +46,7 @@ def tracing_of(tape: QuantumScript) -> Tracing | None:
 
 
 def needs_forward_mode(tape: QuantumScript, traced: Tracing | None) -> bool:
-    """Whether jax pushes tangents to so many results that `default.qubit` must do it.
-
-    The bridge would get there too, through the reference, but in twice the time.
-    """
+    """Whether jax pushes tangents to more results than a pullback for each would serve."""
     if traced is None or not traced.forward:
         return False
     n_wires = len(tape.wires)
@@ -180,4 +177,8 @@ def _needs_default(tape: QuantumScript, config: ExecutionConfig, traced: Tracing
         return True
     if framework == "jax" and import_module("jax").default_backend() != "cpu":
         return True
-    return traced is not None and (traced.order > 1 or needs_forward_mode(tape, traced))
+    # In forward mode lightning takes the whole Jacobian, which for a batch or a state is huge.
+    of_state = any(type(process) not in AVERAGED for process in tape.measurements)
+    if needs_forward_mode(tape, traced) and (of_state or tape.batch_size):
+        return True
+    return traced is not None and traced.order > 1

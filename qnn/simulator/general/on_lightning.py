@@ -29,9 +29,9 @@ from qnn.simulator.measurements import (
     with_observable,
 )
 
-_AVERAGED = {mp.ExpectationMP, mp.VarianceMP, mp.ProbabilityMP}
+AVERAGED = {mp.ExpectationMP, mp.VarianceMP, mp.ProbabilityMP}
 _OF_THE_STATE = {mp.StateMP, mp.DensityMatrixMP, mp.PurityMP, mp.VnEntropyMP, mp.MutualInfoMP}
-SAMPLED = {*_AVERAGED, mp.SampleMP, mp.CountsMP}
+SAMPLED = {*AVERAGED, mp.SampleMP, mp.CountsMP}
 
 
 class LightningTape:
@@ -51,8 +51,9 @@ class LightningTape:
         kinds = {type(process) for process in tape.measurements}
         if not (labels and kinds) or self._batch == 0 or (traced and tape.shots):
             raise Unsupported
-        if not kinds <= (SAMPLED if tape.shots else _AVERAGED | _OF_THE_STATE):
+        if not kinds <= (SAMPLED if tape.shots else AVERAGED | _OF_THE_STATE):
             raise Unsupported
+        self._forward = traced is not None and traced.forward
         # The framework then computes every measurement from the amplitudes.
         self._through_state = bool(traced and kinds & _OF_THE_STATE)
         self._circuit = NativeCircuit(tape.operations, labels, self._batch, traced is not None)
@@ -117,7 +118,7 @@ class LightningTape:
             return amplitudes.results(self._measurements, batched=self._batch is not None)
         if self._circuit.traced:
             function = AdjointFunction(
-                self._circuit, self._measurements, self._batch, run_reference
+                self._circuit, self._measurements, self._batch, run_reference, self._forward
             )
             return self._finish([function.results()])
         results = self._joined([self._exact_row(each) for each in self._circuit.rows()])

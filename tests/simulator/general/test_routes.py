@@ -101,6 +101,7 @@ def test_jax_pushes_tangents_to_many_results():
         ours, theirs = qnodes(gates, qml.probs)
         for node in (ours, jax.jit(ours)):
             assert_close(jax.jacfwd(node)(jax.numpy.array(X)), autograd.jacobian(theirs)(X))
+            assert route(ours) == (LIGHTNING if node is ours else DEFAULT)
 
 
 def test_jax_compiles_the_state_from_lightning_and_can_differentiate_it():
