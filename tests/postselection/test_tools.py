@@ -43,6 +43,11 @@ def small(x):
     return qml.expval(qml.Z(2))
 
 
+def wide(x):
+    qml.RX(0.4, 3), qml.RZ(np.pi / 2, 3), qml.CNOT([3, 2])
+    return small(x)
+
+
 def value(function, x=X):
     return reference.value(function, x)
 
@@ -404,6 +409,17 @@ TRANSFORMS = {
         )
         for level in ("top", "gradient", "device")
     },
+    "param_shift_cv": refused(partial(gradients.param_shift_cv, dev=None)),
+    "match_relative_phase_toffoli": Row(transforms.match_relative_phase_toffoli, function=wide),
+    "rz_phase_gradient": Row(
+        partial(
+            transforms.rz_phase_gradient,
+            angle_wires=["a", "b"],
+            phase_grad_wires=["c", "d"],
+            work_wires=["e"],
+        ),
+        function=wide,
+    ),
     "to_zx": refused(transforms.to_zx),
     "shadow_state": Row(
         partial(qml.shadows.shadow_state, wires=[0]), lambda node: node(X), "assumes a circuit"
@@ -514,10 +530,6 @@ NOT_IN_THE_TABLE = {
     *("generate_shift_rule", "generate_multi_shift_rule", "eigvals_to_frequencies"),
     *("generate_shifted_tapes", "generate_multishifted_tapes"),
     *("mark", "get_spectrum", "join_spectra"),
-    # This is for continuous variables.
-    "param_shift_cv",
-    # These need more wires. The first is treated as the other pattern matchers are.
-    *("match_relative_phase_toffoli", "rz_phase_gradient"),
 }
 CASES = [
     *((name, order) for name in TRANSFORMS for order in ("above", "below")),
