@@ -187,6 +187,10 @@ class _Shiftable(Conditional):
         return getattr(qml.gradients, "parameter_frequencies", own)(self.base)
 
 
+# `qml.defer_measurements` knows a conditional gate by the name of its class.
+_Shiftable.__name__ = "Conditional"
+
+
 @qml.QueuingManager.stop_recording()
 def shift_conditionals(tape: qml.tape.QuantumScript, argnum: Any = None) -> Any:
     """A `fallback_fn` that lets `param_shift` shift gates under a condition.

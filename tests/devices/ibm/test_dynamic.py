@@ -84,3 +84,16 @@ def test_deferring_runs_a_condition_that_ibm_would_refuse():
         return qml.probs(wires=2)
 
     np.testing.assert_allclose(circuit(), [0.75, 0.25], atol=TOLERANCE)
+
+
+def test_the_gradient_of_a_conditional_gate_when_measurements_are_deferred():
+    device = qnn.IBMDevice("ibm:fake_fez", seed=0, noise=False)
+
+    @qml.qnode(device, shots=8000, mcm_method="deferred")
+    def circuit(x):
+        qml.H(0)
+        qml.cond(qml.measure(0), qml.RX)(x, 1)
+        qml.cond(qml.measure(2), qml.RY)(0.3, 1)
+        return qml.expval(qml.Z(1))
+
+    assert qml.grad(circuit)(qml.numpy.array(0.7)) == pytest.approx(-np.sin(0.7) / 2, abs=0.03)
