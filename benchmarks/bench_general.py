@@ -160,6 +160,7 @@ CASES = [
     Case(layers, 4, "⟨X₀⟩", "jax.jit"),
     Case(ladder, 4, "⟨X₀⟩", "autograd", "Hessian"),
     Case(ladder, 4, "⟨X₀⟩", "torch", "Hessian"),
+    Case(rings, 4, "⟨X₀⟩", "autograd", "Hessian"),
     Case(rings, 4, "⟨X₀⟩", "torch", "Hessian"),
     Case(ladder, 4, "each ⟨Z⟩", "torch", "Hessian", rows=3),
     Case(ladder, 4, "probs", "jax", "forward-mode Jacobian"),

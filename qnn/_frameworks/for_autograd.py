@@ -54,7 +54,10 @@ def _jacobian(x: np.ndarray, function: Function, pullback: Pullback) -> np.ndarr
 
 def _push_forward(x: Any, tangent: Any, function: Function, pullback: Pullback) -> Any:
     if function.has_reference:
-        return autograd.make_jvp(function.reference)(x)(tangent)[1]
+        # autograd has no forward rule for some of PennyLane's operations, such as a cast, so this
+        # transposes the backward pass.
+        pull_back, result = autograd.make_vjp(function.reference)(x)
+        return autograd.make_vjp(pull_back)(np.zeros_like(getval(result)))[0](tangent)
     return (_jacobian(x, function, pullback) * tangent).sum(-1)
 
 

@@ -16,6 +16,7 @@ from pennylane.tape import QuantumScript
 from qnn import _checks
 from qnn._arrays import concrete, interface, is_traced
 from qnn._internals import Tracing
+from qnn.simulator import memory
 from qnn.simulator.evolutions import expand_evolutions
 from qnn.simulator.general import choice
 from qnn.simulator.general.costs import default_is_quicker
@@ -112,6 +113,11 @@ class SimulatorDevice(Device):
         if tape.shots and self._key_is_traced:
             route = Route(False, reason="the seed is a key that jax traces", device=choice.DEFAULT)
             return route, self._chooser.on_default(tape, config, traced)
+        if traced is not None and traced.order > 1:
+            chosen = self._chooser.on_default(tape, config, traced)
+            # If it does not fit, the engine still serves a program that uses only the first.
+            if memory.is_free(chosen.peak_bytes):
+                return Route(False, reason=choice.BEYOND_ADJOINT, device=choice.DEFAULT), chosen
         try:
             fast = self._fast_tape(tape, config, traced)
         except Unfit as unfit:

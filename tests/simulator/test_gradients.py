@@ -315,3 +315,20 @@ def test_a_torch_coefficient_of_an_evolution_changed_in_place(evolve):
         c.fill_(5)
     (value := qnode()).backward()
     assert (value.item(), c.grad.item()) == pytest.approx((np.cos(1), -0.2 * np.sin(1)))
+
+
+def test_forward_mode_and_a_hessian_of_a_ratio_through_a_phase_shift():
+    def gates(x):
+        qml.RY(x[0], 0), qml.PhaseShift(x[1], 0), qml.H(0)
+
+    def odds(qnode):
+        return lambda x: (both := qnode(x))[0] / both[1]
+
+    def closed_form(x):
+        mean = qml.math.sin(x[0]) * qml.math.cos(x[1])
+        return (1 + mean) / (1 - mean)
+
+    x = np.array([0.4, 0.9])
+    function = odds(ours(gates, lambda: qml.probs(0)))
+    assert_close(autograd.hessian(function)(x), autograd.hessian(closed_form)(x))
+    assert autograd.make_jvp(function)(x)(x)[1] == pytest.approx(autograd.grad(closed_form)(x) @ x)
