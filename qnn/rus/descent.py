@@ -59,39 +59,48 @@ def _step(
     momenta: tuple[float, float],
     rate: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Take the gradient into Adam's coordinates, find the move there, and take that back out."""
     for i in range(len(params)):
         gradient[i] += decay[i] * params[i]
-    _change_coordinates(gradient, sizes, whitening, centre, True)
+    _whiten(gradient, whitening, sizes[1])
+    for weights, bias in _later_layers(gradient, sizes):
+        for i in range(len(weights)):
+            for j in range(len(bias)):
+                weights[i, j] -= centre * bias[j]
+
     move, new_mean, new_variance = gradient, np.empty(len(params)), np.empty(len(params))
     for i in range(len(params)):
         direction, new_mean[i], new_variance[i] = _update(
             gradient[i], gradient[i] * gradient[i], mean[i], variance[i], momenta[0], momenta[1]
         )
         move[i] = rate * shares[i] * direction
-    _change_coordinates(move, sizes, whitening, centre, False)
+
+    _whiten(move, whitening, sizes[1])
+    for weights, bias in _later_layers(move, sizes):
+        for i in range(len(weights)):
+            for j in range(len(bias)):
+                bias[j] -= centre * weights[i, j]
     for i in range(len(params)):
         move[i] = params[i] - move[i]
     return move, new_mean, new_variance
 
 
 @compiled
-def _change_coordinates(
-    flat: np.ndarray, sizes: np.ndarray, whitening: np.ndarray, centre: float, is_gradient: bool
-) -> None:
-    """Take a gradient into Adam's coordinates, or a move out of them, in place."""
-    if len(whitening):
-        first = flat[: sizes[0] * sizes[1]]
-        whitened = np.dot(whitening, first.reshape((sizes[0], sizes[1]))).ravel()
-        for i in range(len(first)):
-            first[i] = whitened[i]
-    start = (sizes[0] + 1) * sizes[1]
+def _whiten(flat: np.ndarray, whitening: np.ndarray, width: int) -> None:
+    """Multiply the first layer's weights by `whitening`, in place."""
+    first = flat[: len(whitening) * width]
+    whitened = np.dot(whitening, first.reshape((len(whitening), width))).ravel()
+    for i in range(len(first)):
+        first[i] = whitened[i]
+
+
+@compiled
+def _later_layers(flat: np.ndarray, sizes: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Views of the weights and biases of each layer but the first."""
+    layers, start = [], (sizes[0] + 1) * sizes[1]
     for depth in range(1, len(sizes) - 1):
         n_in, n_out = sizes[depth], sizes[depth + 1]
-        weights, bias = flat[start:], flat[start + n_in * n_out :]
-        for i in range(n_in):
-            for j in range(n_out):
-                if is_gradient:
-                    weights[i * n_out + j] -= centre * bias[j]
-                else:
-                    bias[j] -= centre * weights[i * n_out + j]
-        start += (n_in + 1) * n_out
+        layer = flat[start : start + (n_in + 1) * n_out].reshape((n_in + 1, n_out))
+        layers.append((layer[:n_in], layer[n_in]))
+        start += layer.size
+    return layers

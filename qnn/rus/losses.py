@@ -111,7 +111,7 @@ class Squares(Loss):
     """Half the squared error of standardised targets, which outputs give as span · (q − 1/2)."""
 
     span: float
-    noise_power = 2
+    noise_power = 1
 
     def __post_init__(self) -> None:
         # At q = 1/2 a logit moves four times as fast as q.

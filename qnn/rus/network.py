@@ -345,6 +345,6 @@ class Network(NeuronModel):
         return params, x if x.ndim == 2 else x.reshape((-1, self.sizes[0])), tuple(x.shape[:-1])
 
 
-def _numbers(values: Any) -> np.ndarray | None:
-    """An argument's plain numbers, for a result that has no gradient."""
+def _numbers(values: Any) -> Any:
+    """An argument's plain numbers, for a result that has no gradient. None stays None."""
     return None if values is None else np.asarray(_arrays.to_numpy(_arrays.floating(values)), float)
