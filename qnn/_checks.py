@@ -49,9 +49,10 @@ def generator(seed: Seed) -> np.random.Generator:
 
 def sample_weights(weights: Any, n_rows: int) -> np.ndarray:
     """A weight for each row, from an array of them, from one number, or from None for ones."""
-    if np.iscomplexobj(weights):
+    values = np.asarray(1.0 if weights is None else weights)
+    if np.iscomplexobj(values):
         raise ValueError("sample_weight must be real; got complex numbers.")
-    values = np.asarray(1.0 if weights is None else weights, dtype=float)
+    values = values.astype(float)
     if values.shape not in ((), (n_rows,)):
         raise ValueError(f"sample_weight must have shape ({n_rows},); got {values.shape}.")
     finite("sample_weight", values)
