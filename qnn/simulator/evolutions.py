@@ -94,10 +94,8 @@ def decomposition(operation: Any) -> Sequence[Any] | None:
     if type(inner) is qml.ops.Exp:
         # Asking whether `qml.exp` has a decomposition multiplies the user's coefficient in place.
         return as_rotations(operation)
-    if not operation.has_decomposition:
-        return None
     try:
-        parts = operation.decomposition()
+        parts = operation.decomposition() if operation.has_decomposition else None
     except Exception:
         return None
     # The power of an evolution gives one operation, and no list.

@@ -118,15 +118,19 @@ class Chooser:
 
     def run_reference(self, tape: QuantumScript, config: ExecutionConfig) -> Any:
         """Run a tape by backpropagation, for the derivatives that the adjoint method lacks."""
-        chosen = self.on_default(tape, config, tracing_of(tape))
+        # Its wires are numbered from 0, whatever the device's labels are.
+        chosen = self._with_any_wires().on_default(tape, config, tracing_of(tape))
         require_room(chosen, tape, BEYOND_ADJOINT)
         return chosen.run()
+
+    def _with_any_wires(self) -> "Chooser":
+        return Chooser(DefaultQubit(seed=self._rng), self._rng)
 
     def _deferred(self, tape: QuantumScript, config: Any, traced: Tracing | None) -> Choice:
         """With its measurements deferred to further wires, which the device need not have."""
         [tape], _ = validate_device_wires(tape, self._default.wires or tape.wires)
         config = replace(config, mcm_config=replace(config.mcm_config, mcm_method="deferred"))
-        return Chooser(DefaultQubit(seed=self._rng), self._rng).choose(tape, config, traced)
+        return self._with_any_wires().choose(tape, config, traced)
 
     def _on_lightning(self, tape: QuantumScript, config: Any, traced: Tracing | None) -> Choice:
         branches = any(isinstance(each, qml.ops.MidMeasure) for each in tape.operations)

@@ -91,6 +91,11 @@ def test_torch_maps_and_differentiates_on_lightning():
     assert_close(torch.func.jacfwd(ours)(x[0]), expected[0])
 
 
+def test_torch_maps_a_gate_whose_decomposition_fails():
+    ours, _ = qnodes(lambda x: (qml.H(0), qml.s_prod(torch.exp(1j * x), qml.X(0))), qml.state)
+    assert_close(torch.vmap(ours)(torch.tensor(X)), np.outer(np.exp(1j * X), [1, 1]) / 2**0.5)
+
+
 def test_jax_pushes_tangents_to_many_results():
     for entangler in (qml.CZ, qml.CNOT):
 
@@ -131,6 +136,16 @@ def test_a_torch_hessian_of_a_batch():
     assert_close(
         found, torch.autograd.functional.hessian(lambda x: (x.cos().prod(-1) ** 2).sum(), x)
     )
+
+
+def test_a_torch_hessian_on_a_device_with_labels_of_its_own():
+    @qml.qnode(qml.device("qnn.simulator", wires=["b", "a"]))
+    def qnode(x):
+        qml.RY(x[0], "a"), qml.CNOT(["a", "b"]), qml.RX(x[1], "b")
+        return qml.expval(qml.Z("b"))
+
+    hessian, x = torch.autograd.functional.hessian, torch.tensor(X)
+    assert_close(hessian(qnode, x), hessian(lambda x: x.cos().prod(), x))
 
 
 def test_probabilities_in_another_basis_stay_on_lightning():
