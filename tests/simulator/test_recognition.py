@@ -8,6 +8,7 @@ import numpy as np
 import pennylane as qml
 import pytest
 
+from qnn.simulator.tapes import fast_tape
 from tests.frameworks import torch
 from tests.simulator.circuits import (
     assert_agree,
@@ -434,3 +435,26 @@ def test_a_trained_coefficient_inside_a_wrapped_evolution(wrap):
     step = 1e-6 * np.eye(2)
     expected = [(theirs(x.numpy() + h) - theirs(x.numpy() - h)) / 2e-6 for h in step]
     np.testing.assert_allclose(qml.grad(ours)(x), expected, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    "gate",
+    [
+        lambda: qml.adjoint(qml.AmplitudeEmbedding(np.arange(16.0), range(4), normalize=True)),
+        lambda: qml.MottonenStatePreparation(np.full(16, 0.25), range(4)),
+        lambda: [qml.ISWAP([wire, wire + 1]) for wire in range(3)],
+    ],
+)
+def test_a_plainly_general_circuit_is_not_read(gate, monkeypatch):
+    monkeypatch.setattr(fast_tape, "OperationReader", None)
+    assert_agree(lambda x: (qml.RY(x, 0), gate()), qml.probs, 0.3, fast=False)
+
+
+def test_swaps_and_toffolis_that_join_few_states_stay_on_the_fast_path():
+    def gates(x):
+        qml.RY(x, 0), qml.X(1), qml.Toffoli([0, 1, 2])
+        for wire in range(2, 8):
+            qml.SWAP([wire, wire + 1])
+        qml.H(9), qml.CNOT([8, 9]), qml.SWAP([10, 11]), qml.RZ(x, 9), qml.CNOT([8, 9]), qml.H(9)
+
+    assert_agree(gates, lambda: qml.probs([8, 9]), 0.3)

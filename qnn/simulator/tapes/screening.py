@@ -13,19 +13,39 @@ from qnn.simulator.tapes.gates import MOST_WIRES, Unfit
 
 # These take a wire into both of its states.
 _SPREADING = {qml.H, qml.RX, qml.RY, qml.Rot, qml.U2, qml.U3, qml.SX, qml.AngleEmbedding}
-# These also join all their wires.
-_ENTANGLING = {qml.StronglyEntanglingLayers, qml.BasicEntanglerLayers}
+# These join their wires, and no mixer is made of them.
+_JOINING = {
+    *(qml.CY, qml.CH, qml.SWAP, qml.ISWAP, qml.SISWAP, qml.ECR, qml.Toffoli, qml.CSWAP),
+    qml.MottonenStatePreparation,
+}
+# These do both.
+_ENTANGLING = {
+    *(qml.StronglyEntanglingLayers, qml.BasicEntanglerLayers),
+    *(qml.QFT, qml.GroverOperator, qml.QuantumPhaseEstimation),
+}
+_PREPARATIONS = {qml.StatePrep, qml.AmplitudeEmbedding}
 _OTHERS = {
     *(qml.X, qml.Y, qml.Z, qml.S, qml.T, qml.RZ, qml.PhaseShift, qml.BasisState, qml.Barrier),
-    *(qml.CNOT, qml.CZ, qml.IsingZZ, qml.MultiRZ, qml.StatePrep, qml.AmplitudeEmbedding),
+    *(qml.CNOT, qml.CZ, qml.IsingZZ, qml.MultiRZ, qml.FlipSign, *_PREPARATIONS),
 }
-_PLAIN = _SPREADING | _ENTANGLING | _OTHERS
+_SPREADING |= _ENTANGLING
+_JOINING |= _ENTANGLING
+_PLAIN = _SPREADING | _JOINING | _OTHERS
+
+
+def _kind(operation: Any) -> type:
+    """An operation's class, or for an adjoint, that of one which acts on the wires alike."""
+    if not isinstance(operation, qml.ops.Adjoint):
+        return type(operation)
+    # A preparation is undone by the gates of this template.
+    kind = _kind(operation.base)
+    return qml.MottonenStatePreparation if kind in _PREPARATIONS else kind
 
 
 def screen(operations: Sequence[Any], n_wires: int) -> None:
     """Raise `Unfit` if plain gates, with no mixer among them, entangle too many wires."""
-    kinds = set(map(type, operations))
-    if not kinds <= _PLAIN or kinds.isdisjoint({qml.CNOT, *_ENTANGLING}):
+    kinds = list(map(_kind, operations))
+    if not _PLAIN.issuperset(kinds) or (qml.CNOT not in kinds and _JOINING.isdisjoint(kinds)):
         return
     spread: set[Hashable] = set()
     block_of: dict[Hashable, frozenset[Hashable]] = {}
@@ -33,19 +53,24 @@ def screen(operations: Sequence[Any], n_wires: int) -> None:
     pending: list[tuple[Hashable, ...]] = []
     holds: dict[Hashable, frozenset[Hashable]] = {}
 
+    def join(wires: Sequence[Hashable]) -> None:
+        block = frozenset(wires).union(*(block_of.get(wire, ()) for wire in wires))
+        if len(block) == n_wires <= PLAINLY_GENERAL:
+            raise Unfit(ALL_JOINED)
+        if len(block & spread) > MOST_WIRES:
+            raise Unfit(f"gates that are not diagonal join over {MOST_WIRES} wires")
+        block_of.update(dict.fromkeys(block, block))
+
     def join_pending() -> None:
         for wires in pending:
-            block = frozenset(wires).union(*(block_of.get(wire, ()) for wire in wires))
-            if len(block) == n_wires <= PLAINLY_GENERAL:
-                raise Unfit(ALL_JOINED)
-            if len(block & spread) > MOST_WIRES:
-                raise Unfit(f"gates that are not diagonal join over {MOST_WIRES} wires")
-            block_of.update(dict.fromkeys(block, block))
+            join(wires)
         pending.clear()
         holds.clear()
 
-    for operation in operations:
-        kind, wires = type(operation), operation.wires.labels
+    for operation, kind in zip(operations, kinds, strict=True):
+        if kind in _OTHERS and kind is not qml.CNOT:
+            continue
+        wires = operation.wires.labels
         if kind is qml.CNOT:
             control, target = (holds.setdefault(wire, frozenset([wire])) for wire in wires)
             holds[wires[1]] = control ^ target
@@ -53,10 +78,10 @@ def screen(operations: Sequence[Any], n_wires: int) -> None:
             if len(holds[wires[1]]) == 1 and all(held == {w} for w, held in holds.items()):
                 pending.clear()
                 holds.clear()
-        elif kind not in _OTHERS:
-            spread.update(wires)
-            if kind in _ENTANGLING:
-                pending.append(wires)
-            if kind in _ENTANGLING or not holds.keys().isdisjoint(wires):
+        else:
+            spread.update(wires if kind in _SPREADING else ())
+            if kind in _JOINING:
+                join(wires)
+            if not holds.keys().isdisjoint(wires):
                 join_pending()
     join_pending()
