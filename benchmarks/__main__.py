@@ -1,12 +1,12 @@
 """`python -m benchmarks [NAME ...]` runs all the benchmarks, or those named."""
 
-import warnings
-from importlib import import_module
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import click
 
-from benchmarks import report
+from benchmarks import report, runner
 
 NAMES = sorted(
     path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*.py")
@@ -19,15 +19,12 @@ NAMES = sorted(
 @click.option("--output", type=Path, default="benchmark-results", show_default=True)
 def main(names: tuple[str, ...], quick: bool, output: Path) -> None:
     """Put qnn beside its peers, and write JSON, Markdown and a plot."""
-    # PennyLane asks jax for double precision even where a peer is timed at its faster single one.
-    warnings.filterwarnings("ignore", "Explicitly requested dtype")
     results: report.Results = {}
     for name in names or NAMES:
         click.echo(f"## {name}")
-        results[name] = []
-        for result in import_module(f"benchmarks.bench_{name}").run(quick):
-            click.echo(report.row(result))
-            results[name].append(result)
+        # A process for each, or one benchmark's settings, such as jax's precision, bias the next.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            results[name] = process.submit(runner.run, name, quick).result()
         report.write(results, output)
 
 
