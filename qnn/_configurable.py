@@ -32,7 +32,8 @@ class Configurable:
         # Through `vars`, since a model that is being unpickled has no arguments yet.
         arguments = vars(self).get("_arguments", {})
         if name not in arguments:
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+            # Raises Python's own error, or the one from inside a property, which would be hidden.
+            return super().__getattribute__(name)
         return arguments[name]
 
     def __setattr__(self, name: str, value: Any) -> None:

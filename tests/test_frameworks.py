@@ -5,10 +5,10 @@ import jax
 import numpy as np
 import pennylane as qml
 import pytest
+import torch
 
 from qnn import _frameworks
 from qnn.devices.measured import measured
-from tests.frameworks import torch
 
 X = np.array([0.3, -0.7, 1.1])
 ROWS = np.stack([X, 2 * X])

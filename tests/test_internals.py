@@ -9,6 +9,7 @@ import numba
 import numpy as np
 import pennylane as qml
 import pytest
+import torch
 from numba.core.caching import FunctionCache, NullCache
 from pennylane_qiskit import qiskit_session
 from qiskit_ibm_runtime import QiskitRuntimeService
@@ -18,7 +19,6 @@ import qnn
 from qnn import _internals
 from qnn._internals import Tracing, tracing
 from tests.devices.ibm.service import Service
-from tests.frameworks import torch
 
 
 def test_running_qnode():

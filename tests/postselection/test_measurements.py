@@ -7,11 +7,11 @@ import jax
 import numpy as np
 import pennylane as qml
 import pytest
+import torch
 from pennylane import numpy as pnp
 from scipy.stats import entropy
 
 import qnn
-from tests.frameworks import torch
 from tests.postselection import reference
 
 SIMULATORS = ["default.qubit", "lightning.qubit", "default.mixed", "qnn.simulator"]

@@ -5,12 +5,12 @@ import jax
 import numpy as np
 import pennylane as qml
 import pytest
+import torch
 from matplotlib import pyplot
 from pennylane import numpy as pnp
 from scipy.sparse import csr_matrix
 
 import qnn
-from tests.frameworks import torch
 from tests.postselection import reference
 
 DEVICES = ["default.qubit", "lightning.qubit", "default.mixed"]

@@ -9,11 +9,11 @@ import jax
 import numpy as np
 import pennylane as qml
 import pytest
+import torch
 from pennylane import gradients, noise, transforms
 from pennylane import numpy as pnp
 
 import qnn
-from tests.frameworks import torch
 from tests.postselection import reference
 
 X = np.array([0.7, 0.5])

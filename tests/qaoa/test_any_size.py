@@ -7,13 +7,13 @@ import networkx as nx
 import numpy as np
 import pennylane as qml
 import pytest
+import torch
 
 import qnn
 from qnn.qaoa.closed_form import ClosedForm
 from qnn.qaoa.light_cones import LightCones
 from qnn.qaoa.objectives import MEAN
 from qnn.qaoa.simulation import Simulation, WholeState
-from tests.frameworks import torch
 from tests.qaoa.cases import max_cut, random_terms, tutte_12_cage
 
 ANGLES = np.array([[0.61, -0.52], [0.94, -0.23]])

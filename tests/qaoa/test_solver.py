@@ -9,9 +9,9 @@ import networkx as nx
 import numpy as np
 import pennylane as qml
 import pytest
+import torch
 
 import qnn
-from tests.frameworks import torch
 
 ANGLES = np.array([[0.31, -0.52], [0.74, -0.23]])
 TRIANGLE = nx.Graph([(0, 1, {"weight": 8}), (1, 2, {"weight": 1}), (0, 2, {"weight": 2})])

@@ -6,9 +6,9 @@ import jax
 import numpy as np
 import pennylane as qml
 import pytest
+import torch
 
 import qnn
-from tests.frameworks import torch
 from tests.rus.test_network import random_case
 
 

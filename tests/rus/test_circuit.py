@@ -4,11 +4,11 @@ import jax
 import numpy as np
 import pennylane as qml
 import pytest
+import torch
 from pennylane import numpy as pnp
 from pennylane.concurrency.executors import SerialExec
 
 import qnn
-from tests.frameworks import torch
 
 WEIGHTS, BIAS = np.array([0.3, 0.5]), 0.25
 

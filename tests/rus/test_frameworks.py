@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 import pennylane as qml
 import pytest
+import torch
 from pennylane import numpy as pnp
 
 import qnn
-from tests.frameworks import torch
 
 SIZES = [2, 1, 2]
 PARAMS = np.random.default_rng(0).normal(size=7)

@@ -6,11 +6,11 @@ import jax
 import numpy as np
 import pennylane as qml
 import pytest
+import torch
 from pennylane import numpy as pnp
 
 import qnn
 from qnn.rus.neuron import Neuron
-from tests.frameworks import torch
 from tests.rus.test_network import random_case, value_and_gradients
 
 X = np.random.default_rng(0).normal(size=(3, 2))

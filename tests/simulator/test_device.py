@@ -16,11 +16,11 @@ import networkx as nx
 import numpy as np
 import pennylane as qml
 import pytest
+import torch
 
 from qnn.errors import TooLargeError
 from qnn.simulator.kernels import buffers
 from qnn.simulator.tapes import phases
-from tests.frameworks import torch
 from tests.simulator.circuits import assert_agree, assert_close, qaoa, qnodes, random_cost
 
 ANGLES = np.array([[0.4, -0.7], [0.9, 0.3]])

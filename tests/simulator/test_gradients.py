@@ -6,9 +6,9 @@ import networkx as nx
 import numpy as np
 import pennylane as qml
 import pytest
+import torch
 from scipy.linalg import expm
 
-from tests.frameworks import torch
 from tests.simulator.circuits import assert_close, qnodes
 
 METHODS = ["best", "adjoint", "parameter-shift"]

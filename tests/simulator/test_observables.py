@@ -7,12 +7,12 @@ import networkx as nx
 import numpy as np
 import pennylane as qml
 import pytest
+import torch
 
 from qnn.errors import TooLargeError
 from qnn.simulator.tapes.gates import Unfit
 from qnn.simulator.tapes.screening import screen
 from qnn.simulator.tapes.sentences import with_constants
-from tests.frameworks import torch
 from tests.simulator.circuits import (
     assert_agree,
     assert_close,

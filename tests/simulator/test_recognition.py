@@ -7,9 +7,9 @@ import networkx as nx
 import numpy as np
 import pennylane as qml
 import pytest
+import torch
 
 from qnn.simulator.tapes import fast_tape
-from tests.frameworks import torch
 from tests.simulator.circuits import (
     assert_agree,
     assert_close,

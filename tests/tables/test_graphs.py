@@ -119,7 +119,7 @@ MATRICES = {
     "corner.csv": (FRAME.rename_axis("node").to_csv, 1),
     "rows in another order.csv": (FRAME[::-1].to_csv, 1),
     "names last.csv": (FRAME.assign(note="x", node=FRAME.index).to_csv(index=False), 1),
-    "closing commas.csv": (FRAME.to_csv(lineterminator=",\n"), 1),
+    "closing commas.csv": (FRAME.to_csv().replace("\n", ",\n"), 1),
     "empty cells.csv": (FRAME[FRAME > 0].to_csv, 1),
     "headings from 1.csv": (FRAME.to_csv(index=False), 1),
     "headings from 0.csv": (NUMBERED.to_csv(index=False), 0),

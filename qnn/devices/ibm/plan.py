@@ -221,11 +221,25 @@ def _copy_without_callbacks(
         work = getattr(work, "fit", None) or getattr(work, "solve", work)
     if not callable(work):
         raise ValueError(f"work must be a model, one of its methods or a function; got {work!r}.")
+    model, bound = _model_and_keywords(work)
+    own = _callbacks(model.get_params()) if hasattr(model, "get_params") else {}
+    # A callback may hold a lock or an open file, so copying must not enter one.
+    uncopied: dict[int, Any] = {id(each): None for each in (own | _callbacks(bound)).values()}
+    work = copy.deepcopy(work, uncopied)
+    if own:
+        _model_and_keywords(work)[0].set_params(**dict.fromkeys(own))
+    return work, args, kwargs | dict.fromkeys(_callbacks(bound | kwargs))
+
+
+def _model_and_keywords(work: Any) -> tuple[Any, dict[str, Any]]:
+    """The object whose method `work` is, and the keywords that a `partial` has bound."""
     function, bound = (work.func, work.keywords) if isinstance(work, partial) else (work, {})
-    model = getattr(function, "__self__", function)
-    settings = (model.get_params() if hasattr(model, "get_params") else {}) | bound | kwargs
-    callbacks = [value for name, value in settings.items() if name.endswith("callback")]
-    # Copying puts None wherever it meets one of these.
-    memo: dict[int, Any] = {id(callback): None for callback in callbacks if callback is not None}
-    kwargs = {name: None if name.endswith("callback") else value for name, value in kwargs.items()}
-    return copy.deepcopy(work, memo), args, kwargs
+    return getattr(function, "__self__", function), bound
+
+
+def _callbacks(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in settings.items()
+        if name.endswith("callback") and value is not None
+    }

@@ -5,9 +5,9 @@ import jax
 import numpy as np
 import pennylane as qml
 import pytest
+import torch
 from scipy.stats import unitary_group
 
-from tests.frameworks import torch
 from tests.simulator.circuits import assert_close, qnodes
 
 LIGHTNING, DEFAULT = "lightning.qubit", "default.qubit"
