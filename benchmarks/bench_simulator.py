@@ -8,6 +8,7 @@ import tempfile
 import tracemalloc
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from itertools import combinations, count
 from typing import Any
 
@@ -164,10 +165,33 @@ def against_lightning(script: Script, work: str, goal: float | None) -> Race:
     return race(f"{script.name}: {title}", ours, LIGHTNING, peer, goal=goal, budget=0.5)
 
 
+def on_qulacs(script: Script, constant: float) -> Callable[[], float]:
+    import qulacs
+
+    n = script.wires
+    circuit, observable = qulacs.QuantumCircuit(n), qulacs.Observable(n)
+    state = qulacs.QuantumState(n)
+    for wire in range(n):
+        circuit.add_H_gate(wire)
+    for gamma, beta in script.angles:
+        for wires, weight in script.terms:
+            circuit.add_multi_Pauli_rotation_gate(wires, [3, 3], -2 * gamma * weight)
+        for wire in range(n):
+            circuit.add_RX_gate(wire, -2 * beta)
+    for (a, b), weight in script.terms:
+        observable.add_operator(weight, f"Z {a} Z {b}")
+
+    def energy() -> float:
+        state.set_zero_state()
+        circuit.update_quantum_state(state)
+        return observable.get_expectation_value(state) + constant
+
+    return energy
+
+
 def against_others(script: Script) -> Iterator[Race]:
     """Each peer with its circuit built or compiled beforehand, while ours is a whole QNode."""
     import jax
-    import qulacs
     from qiskit import QuantumCircuit
     from qiskit.quantum_info import SparsePauliOp
     from qiskit_aer import AerSimulator
@@ -175,35 +199,23 @@ def against_others(script: Script) -> Iterator[Race]:
     n, case = script.wires, f"{script.name}: energy"
     ours = timed(script.energy(), 0.5)
     constant = float(script.cost.pauli_rep.get(qml.pauli.PauliWord({}), 0))
-    for_aer, for_qulacs, observable = (
-        QuantumCircuit(n),
-        qulacs.QuantumCircuit(n),
-        qulacs.Observable(n),
-    )
-    for wire in range(n):
-        for_aer.h(wire), for_qulacs.add_H_gate(wire)
+    circuit = QuantumCircuit(n)
+    circuit.h(range(n))
     for gamma, beta in script.angles:
         for wires, weight in script.terms:
-            for_aer.rzz(2 * gamma * weight, *wires)
-            for_qulacs.add_multi_Pauli_rotation_gate(wires, [3, 3], -2 * gamma * weight)
-        for wire in range(n):
-            for_aer.rx(2 * beta, wire), for_qulacs.add_RX_gate(wire, -2 * beta)
-    for (a, b), weight in script.terms:
-        observable.add_operator(weight, f"Z {a} Z {b}")
+            circuit.rzz(2 * gamma * weight, *wires)
+        circuit.rx(2 * beta, range(n))
     terms = [("ZZ", wires, weight) for wires, weight in script.terms]
-    for_aer.save_expectation_value(SparsePauliOp.from_sparse_list(terms, n), range(n))
-    aer, state = AerSimulator(method="statevector"), qulacs.QuantumState(n)
+    circuit.save_expectation_value(SparsePauliOp.from_sparse_list(terms, n), range(n))
+    aer = AerSimulator(method="statevector")
 
     def on_aer() -> float:
-        return aer.run(for_aer, shots=1).result().data()["expectation_value"] + constant
-
-    def on_qulacs() -> float:
-        state.set_zero_state()
-        for_qulacs.update_quantum_state(state)
-        return observable.get_expectation_value(state) + constant
+        return aer.run(circuit, shots=1).result().data()["expectation_value"] + constant
 
     yield race(case, ours, "Qiskit Aer", on_aer, goal=2, budget=0.5)
-    yield race(case, ours, "qulacs", on_qulacs, goal=2, budget=0.5)
+    # qulacs has no wheel for this Python, so it is raced only where someone has compiled it.
+    if find_spec("qulacs"):
+        yield race(case, ours, "qulacs", on_qulacs(script, constant), goal=2, budget=0.5)
     with jax.enable_x64():
         mine, other = (jax.jit(script.qnode(name)) for name in ("qnn.simulator", "default.qubit"))
         result = race(

@@ -125,7 +125,7 @@ def concrete(values: Any) -> np.ndarray | None:
         values = import_module("jax").lax.stop_gradient(values)
     try:
         return np.asarray(to_numpy(values))
-    except (TypeError, RuntimeError):
+    except TypeError, RuntimeError:
         # Both refuse to show what they are tracing.
         if is_traced(values):
             return None

@@ -9,11 +9,9 @@ import sys
 from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from autograd.tracer import isbox
-
-T = TypeVar("T")
 
 # PennyLane
 
@@ -39,7 +37,7 @@ class Call(NamedTuple):
     variables: MutableMapping[str, Any]
     callee: FrameType
 
-    def remembered(self, first: T) -> T:
+    def remembered[T](self, first: T) -> T:
         """What was first given to this method during the call. It is freed when the call ends."""
         # Python keeps extra keys among a frame's variables, for debuggers.
         return self.variables.setdefault("__qnn__", first)
@@ -56,7 +54,7 @@ def call_under_way(*tools: Any) -> Call | None:
     return calls[-1]._replace(callee=calls[0].callee) if calls else None
 
 
-def viewed_as(kind: type[T], original: Any) -> T:
+def viewed_as[T](kind: type[T], original: Any) -> T:
     """An instance of `kind` that shares every attribute with `original`.
 
     PennyLane's own copies of a QNode or a pipeline forget their subclass.

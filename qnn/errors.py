@@ -5,7 +5,7 @@ class NoSurvivorsError(RuntimeError):
     """Postselection, or dropping the shots that are not one-hot, left nothing."""
 
     @classmethod
-    def after(cls, shots: int, rate: float | None) -> "NoSurvivorsError":
+    def after(cls, shots: int, rate: float | None) -> NoSurvivorsError:
         """The error for postselection whose success rate without noise is `rate`."""
         if not rate:
             return cls(f"None of the {shots} shots passed postselection. Use more shots.")

@@ -51,7 +51,7 @@ class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except (click.exceptions.Exit, BrokenPipeError):
+        except click.exceptions.Exit, BrokenPipeError:
             raise
         except click.UsageError as error:
             _fail(error.format_message(), error.exit_code)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Generator, Iterable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,12 +22,11 @@ class SubProblem(NamedTuple):
     ramp: tuple[float, float] | None = None
 
 
-Result = TypeVar("Result")
 # Yields sub-problems, is sent the shots of each, and returns its result.
-Procedure = Generator[list[SubProblem], list[np.ndarray], Result]
+type Procedure[Result] = Generator[list[SubProblem], list[np.ndarray], Result]
 
 
-def together(procedures: Iterable[Procedure[Result]]) -> Procedure[list[Result]]:
+def together[Result](procedures: Iterable[Procedure[Result]]) -> Procedure[list[Result]]:
     """Run procedures in step, with all that they ask for at each step in one batch."""
     running = dict(enumerate(procedures))
     results: list[Any] = [None] * len(running)
@@ -56,7 +55,7 @@ class Runner:
     sampler: Sampler
     calls_left: float = math.inf
 
-    def complete(self, procedure: Procedure[Result]) -> Result:
+    def complete[Result](self, procedure: Procedure[Result]) -> Result:
         """Run a procedure to its end."""
         try:
             batch = next(procedure)

@@ -42,7 +42,7 @@ class BoundedSearch(Search):
         sizes = np.bincount(labels)
         if self.bounds.least:
             return len(sizes) == self.n_clusters
-        return sizes.max() <= self.bounds.most
+        return int(sizes.max()) <= self.bounds.most
 
     def _split_while_possible(self, labels: np.ndarray) -> Procedure[np.ndarray]:
         labels = labels.copy()

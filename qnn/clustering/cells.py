@@ -56,7 +56,7 @@ def graph_cells(
     first, second, tied = parted[:-1][follows], parted[1:][follows], (ties > 0) & (heads <= tails)
     heads, tails = np.r_[heads[tied], tails[first]], np.r_[tails[tied], tails[second]]
     ties = np.r_[ties[tied], -np.maximum(ties[first], ties[second])]
-    volumes = np.bincount(heads, ties, size) + np.bincount(tails, ties, size)
+    volumes: np.ndarray = np.bincount(heads, ties, size) + np.bincount(tails, ties, size)
     cells = np.arange(size)
     while size > count:
         apart = heads != tails

@@ -117,12 +117,12 @@ class Points(Criterion):
         sums = kernels.totals(self.points.take(rows, axis=0), groups, signs * self.weights[rows])
         return -sums @ sums.T
 
-    def part(self, members: np.ndarray) -> "Points":
+    def part(self, members: np.ndarray) -> Points:
         points, weights = self.points.take(members, axis=0), self.weights[members]
         points -= weights @ points / weights.sum()
         return Points(points, weights)
 
-    def merged(self, cells: np.ndarray) -> "Points":
+    def merged(self, cells: np.ndarray) -> Points:
         means = kernels.means(self.points, cells, self.weights)
         return Points(means, np.bincount(cells, self.weights))
 

@@ -69,7 +69,7 @@ class Split:
         self._update()
 
     @staticmethod
-    def afresh(part: Criterion, settings: Settings, rng: np.random.Generator) -> Procedure["Split"]:
+    def afresh(part: Criterion, settings: Settings, rng: np.random.Generator) -> Procedure[Split]:
         """Split two or more nodes, first as cells and then more finely. Shots may find none."""
         signs = np.ones(len(part))
         if len(part) > settings.width + 1:

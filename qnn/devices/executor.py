@@ -16,12 +16,12 @@ from pennylane.tape import QuantumScript
 from qnn import _checks, _internals
 from qnn.devices import DEFAULT_SHOTS, kinds
 from qnn.devices.survivors import survivors
-from qnn.devices.task import Answer, Task
+from qnn.devices.task import Task
 from qnn.errors import TooLargeError
 from qnn.simulator import memory
 
 
-def executor_for(device: Any = None, seed: _checks.Seed = None) -> "Executor":
+def executor_for(device: Any = None, seed: _checks.Seed = None) -> Executor:
     """The executor of a model's `device` and seed.
 
     Args:
@@ -48,7 +48,7 @@ class Executor(ABC):
         self.rng = _checks.generator(seed)
 
     @abstractmethod
-    def run(self, tasks: Sequence[Task[Answer]], **options: Any) -> list[Answer]:
+    def run[Answer](self, tasks: Sequence[Task[Answer]], **options: Any) -> list[Answer]:
         """Each task's answer, from one batch. `options` go to `qml.execute`."""
 
     @abstractmethod
@@ -121,7 +121,7 @@ class BuiltinExecutor(Executor):
 
     builtin = True
 
-    def run(self, tasks: Sequence[Task[Answer]], **options: Any) -> list[Answer]:
+    def run[Answer](self, tasks: Sequence[Task[Answer]], **options: Any) -> list[Answer]:
         return [task.simulate(self.rng) for task in tasks]
 
     def memory(self, task: Task[Any]) -> int:
@@ -177,7 +177,7 @@ class DeviceExecutor(Executor):
             self._ibm = IBMDevice(self.device)
         return self._ibm
 
-    def run(self, tasks: Sequence[Task[Answer]], **options: Any) -> list[Answer]:
+    def run[Answer](self, tasks: Sequence[Task[Answer]], **options: Any) -> list[Answer]:
         batches = [task.circuits() for task in tasks]
         results = iter(self.run_circuits([tape for tapes in batches for tape in tapes], **options))
         return [

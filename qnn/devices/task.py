@@ -1,17 +1,15 @@
 """What a model asks an executor for."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 if TYPE_CHECKING:
     from pennylane.tape import QuantumScript
 
-Answer = TypeVar("Answer", covariant=True)
 
-
-class Task(Protocol[Answer]):
+class Task[Answer](Protocol):
     """One question about a circuit, with the two ways to its answer.
 
     A PennyLane device runs `circuits`, and `read` turns their results into the answer. The built-in
@@ -28,7 +26,7 @@ class Task(Protocol[Answer]):
 
     def simulate(self, rng: np.random.Generator) -> Answer: ...
 
-    def circuits(self) -> Sequence["QuantumScript"]:
+    def circuits(self) -> Sequence[QuantumScript]:
         """Tapes on the wires from 0 up."""
 
     def read(self, results: Sequence[Any], rng: np.random.Generator) -> Answer: ...

@@ -23,7 +23,7 @@ class Host:
     reserved: tuple[Hashable, ...] = ()
 
     @classmethod
-    def of(cls, qnode: qml.QNode) -> "Host":
+    def of(cls, qnode: qml.QNode) -> Host:
         aux_wire = qnode.gradient_kwargs.get("aux_wire")
         reserved = () if aux_wire is None else qml.wires.Wires(aux_wire).labels
         options = qnode.execute_kwargs

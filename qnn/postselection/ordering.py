@@ -129,7 +129,7 @@ class PostselectedMP(
     def wires(self) -> qml.wires.Wires:
         return self._read
 
-    def map_wires(self, wire_map: dict[Any, Any]) -> "PostselectedMP":
+    def map_wires(self, wire_map: dict[Any, Any]) -> PostselectedMP:
         obs = None if self.obs is None else self.obs.map_wires(wire_map)
         return PostselectedMP(obs, [wire_map.get(wire, wire) for wire in self.wires])
 

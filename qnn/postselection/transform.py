@@ -121,7 +121,7 @@ class PostselectedQNode(qml.QNode):
         self._add_deferral()
 
     @classmethod
-    def taking_over(cls, qnode: qml.QNode) -> "PostselectedQNode":
+    def taking_over(cls, qnode: qml.QNode) -> PostselectedQNode:
         """`qnode`, which nothing else may use from now on, as an instance of this class."""
         taken = _internals.viewed_as(cls, qnode)
         taken._add_deferral()
@@ -137,10 +137,10 @@ class PostselectedQNode(qml.QNode):
             self.compile_pipeline.append(defer_postselection)
 
     # Transforms and `qml.set_shots` work on copies.
-    def __copy__(self) -> "PostselectedQNode":
+    def __copy__(self) -> PostselectedQNode:
         return self.taking_over(super().__copy__())
 
-    def update(self, **kwargs: Any) -> "PostselectedQNode":
+    def update(self, **kwargs: Any) -> PostselectedQNode:
         updated = super().update(**kwargs)
         vars(updated).update(vars(self) | vars(updated))
         return self.taking_over(updated)

@@ -124,7 +124,7 @@ class Encoding:
             return self.constraints[block][0]
         return (self.free[block - len(self.constraints)],)
 
-    def restricted(self, members: Mapping[int, Sequence[int]]) -> tuple[dict[int, int], "Encoding"]:
+    def restricted(self, members: Mapping[int, Sequence[int]]) -> tuple[dict[int, int], Encoding]:
         """The new number of each of these blocks' wires, and their encoding alone.
 
         Of a `choose` group only some wires need be given. They keep about its share of set bits.

@@ -205,7 +205,7 @@ def list_constraints(one_hot: Any, choose: Any) -> tuple[Listed, Listed]:
         return groups, [] if choose is None else [(None, choose)]
     try:
         return groups, [(tuple(group), weight) for group, weight in choose]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(
             "choose must be how many of all bits are set, or a list of (indices, k), such as "
             f"[([0, 1, 2], 2)]; got {choose!r:.200}."

@@ -42,7 +42,7 @@ class LightCones:
         self._keeps_tables = self.work <= _MOST_KEPT
 
     @classmethod
-    def of(cls, problem: Problem, mixer: str, depth: int) -> "LightCones | None":
+    def of(cls, problem: Problem, mixer: str, depth: int) -> LightCones | None:
         """The cones after `depth` layers; None if they are no smaller than the whole problem."""
         most_states = min(problem.n_states // 2, MOST_STATES)
         if np.diff(problem.neighbours.indptr).max() >= most_states.bit_length():

@@ -53,7 +53,7 @@ class Polynomial:
         self.matrix, self.offset, self.higher, self.spin = matrix, offset, higher or {}, spin
 
     @classmethod
-    def from_terms(cls, n_bits: int, terms: Terms, spin: bool = False) -> "Polynomial":
+    def from_terms(cls, n_bits: int, terms: Terms, spin: bool = False) -> Polynomial:
         """The sum of products of distinct bits, or with `spin` of Z, of any degrees."""
         if spin:
             low = {wires: weight for wires, weight in terms.items() if len(wires) <= 2}
@@ -62,7 +62,7 @@ class Polynomial:
         return cls.from_own_terms(n_bits, terms, spin)
 
     @classmethod
-    def from_own_terms(cls, n_bits: int, terms: Terms, spin: bool) -> "Polynomial":
+    def from_own_terms(cls, n_bits: int, terms: Terms, spin: bool) -> Polynomial:
         """As `from_terms`, but those up to degree 2 are products of bits even with `spin`."""
         low = {wires: weight for wires, weight in terms.items() if len(wires) <= 2}
         offset = low.pop((), 0.0)
@@ -174,7 +174,7 @@ class Polynomial:
         higher = (2 if self.spin else 1) * (abs(weights) @ incidence)
         return float((abs(fields + pull) + size + higher).max())
 
-    def mean_field(self, shares: np.ndarray) -> "Polynomial":
+    def mean_field(self, shares: np.ndarray) -> Polynomial:
         """The linear cost that each bit feels while the others, set this often, are averaged."""
         fields = self.matrix.diagonal() + 2 * (self.couplings() @ shares)
         means, rate = ((1 - 2 * shares).tolist(), -2) if self.spin else (shares.tolist(), 1)
@@ -183,11 +183,11 @@ class Polynomial:
                 fields[wire] += rate * weight * math.prod(means[i] for i in wires if i != wire)
         return Polynomial(sparse.diags_array(fields, format="csr"))
 
-    def with_matrix(self, matrix: Any, offset: float) -> "Polynomial":
+    def with_matrix(self, matrix: Any, offset: float) -> Polynomial:
         """The same higher terms with another quadratic part."""
         return Polynomial(matrix, offset, self.higher, self.spin)
 
-    def substituted(self, change: Substitution) -> "Polynomial":
+    def substituted(self, change: Substitution) -> Polynomial:
         """The same function of new bits. A constant between 0 and 1 averages over that bit."""
         sources, signs, constants, n_bits = change
         fields, couplings = self.matrix.diagonal(), self.couplings()

@@ -71,7 +71,7 @@ class Problem:
     @classmethod
     def from_qubo(
         cls, Q: Any, one_hot: OneHot = None, offset: float = 0.0, choose: Choose = None
-    ) -> "Problem":
+    ) -> Problem:
         """Minimise x·Qx + offset. An assignment is the array x of zeros and ones.
 
         Args:
@@ -95,7 +95,7 @@ class Problem:
         one_hot: OneHot = None,
         choose: Choose = None,
         n_bits: int | None = None,
-    ) -> "Problem":
+    ) -> Problem:
         """Minimise a sum of products of any degree. An assignment is the array x of bits.
 
         Args:
@@ -118,7 +118,7 @@ class Problem:
     @classmethod
     def from_hamiltonian(
         cls, H: qml.operation.Operator, one_hot: OneHot = None, choose: Choose = None
-    ) -> "Problem":
+    ) -> Problem:
         """Minimise a diagonal operator, such as a cost Hamiltonian of `qml.qaoa`.
 
         If the wires are 0 to n − 1, an assignment is the array of their bits. With any other labels
@@ -145,7 +145,7 @@ class Problem:
     @classmethod
     def from_graph(
         cls, G: nx.Graph, n_clusters: int, edges: str = "distance", weight: str | None = "weight"
-    ) -> "Problem":
+    ) -> Problem:
         """Cluster a graph's nodes. An assignment is a dict from node to cluster.
 
         Node i of `G.nodes` is in cluster c when wire i·n_clusters + c is set.
@@ -183,7 +183,7 @@ class Problem:
         choose: Choices = (),
         labels: Sequence[Hashable] | None = None,
         nodes: Sequence[Hashable] | None = None,
-    ) -> "Problem":
+    ) -> Problem:
         """Wrap a cost object, unchecked."""
         problem = cls.__new__(cls)
         vars(problem).update(
@@ -197,7 +197,7 @@ class Problem:
     @classmethod
     def from_arrays(
         cls, matrix: np.ndarray, n_levels: int | None = None, choose: int | Choices = ()
-    ) -> "Problem":
+    ) -> Problem:
         """Wrap a symmetric float matrix, unchecked and uncopied, for use in inner loops.
 
         Each run of `n_levels` bits is a one-hot group. Or `choose` is k, for k of all bits, or a
@@ -212,7 +212,7 @@ class Problem:
     @classmethod
     def from_couplings(
         cls, couplings: np.ndarray, n_levels: int, fields: np.ndarray | None = None
-    ) -> "Problem":
+    ) -> Problem:
         """Minimise Σ_{i<j} couplings[i, j]·[lᵢ = lⱼ] + Σᵢ fields[i, lᵢ], unchecked.
 
         `couplings` is symmetric, of shape (n, n), and `fields` has shape (n, n_levels).
@@ -333,7 +333,7 @@ class Problem:
         # Zero fields stay, so that the operator has every wire, in order.
         return hamiltonian(self.polynomial.z_terms())
 
-    def penalised(self, penalty: float | None = None) -> "Problem":
+    def penalised(self, penalty: float | None = None) -> Problem:
         """The same cost on free bits, plus penalty·(Σx − k)² for each group with k bits set.
 
         The default is just above what one bit can change the cost by, so the optimum is valid.

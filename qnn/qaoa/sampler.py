@@ -49,7 +49,7 @@ class Usage:
     shots: int = 0
     valid_shots: int = 0
 
-    def add(self, other: "Usage") -> None:
+    def add(self, other: Usage) -> None:
         self.qubits = max(self.qubits, other.qubits)
         self.circuits += other.circuits
         self.shots += other.shots
@@ -141,7 +141,7 @@ class Sampler:
         return tuner.descend(Start(start, depths))[1]
 
     def map(
-        self, function: Callable[["Sampler", Any], Any], items: Sequence[Any], n_jobs: int | None
+        self, function: Callable[[Sampler, Any], Any], items: Sequence[Any], n_jobs: int | None
     ) -> list[Any]:
         """`function(sampler, item)` for each item, on samplers with seeds of their own.
 
@@ -158,7 +158,7 @@ class Sampler:
             self.usage.add(usage)
         return [result for result, _ in results]
 
-    def _branch(self, seed: np.random.SeedSequence) -> "Sampler":
+    def _branch(self, seed: np.random.SeedSequence) -> Sampler:
         branch = copy.copy(self)
         branch.executor, branch.usage = copy.copy(self.executor), Usage()
         branch.rng = branch.executor.rng = np.random.default_rng(seed)

@@ -75,7 +75,7 @@ class Tuner:
         max_steps: int,
         tol: float,
         shots: int | None,
-    ) -> "Tuner":
+    ) -> Tuner:
         """Tune by running circuits. "auto" is the mean, since the low tail is too noisy."""
         if objective.name == "auto":
             objective = objective._replace(name="mean")
@@ -91,7 +91,7 @@ class Tuner:
         max_steps: int,
         tol: float,
         rng: np.random.Generator,
-    ) -> "Tuner":
+    ) -> Tuner:
         """Tune on the whole problem if its objective can be had exactly, and else on parts.
 
         "auto" is "gibbs" where the whole state fits, and beyond that the mean.

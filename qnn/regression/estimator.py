@@ -137,7 +137,7 @@ class QAOARegressor(RegressorMixin, QAOAEstimator):
         self.callback = callback
         self.progress = progress
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "QAOARegressor":
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> QAOARegressor:
         """Fit to X, of shape (n_rows, n_features), and y, of shape (n_rows,).
 
         If a device fails or the user interrupts, the last finished round's weights stay usable.

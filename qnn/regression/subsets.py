@@ -81,7 +81,7 @@ class SubsetSearch:
             self._keep(leader)
         self.settled = self._idle_rounds >= self._patience or not _gains(0.0, self.loss)
 
-    def _keep(self, walk: "_Walk") -> None:
+    def _keep(self, walk: _Walk) -> None:
         columns, square = walk.columns, self._gram.among(walk.columns)
         self.loss, self._idle_rounds = walk.loss, 0
         self.support = np.zeros(self._n_features, dtype=bool)

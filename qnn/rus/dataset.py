@@ -37,7 +37,7 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, index: np.ndarray | slice) -> "Dataset":
+    def __getitem__(self, index: np.ndarray | slice) -> Dataset:
         return Dataset(self.rows[index], self.targets[index], self.weights[index], self.keys[index])
 
     def draw(self, n_rows: int, rng: np.random.Generator) -> np.ndarray:
@@ -69,7 +69,7 @@ class Moments(NamedTuple):
         spread = np.average(((values - mean) / unit) ** 2, axis=0, weights=weights) ** 0.5
         return cls(np.where(span > 0, mean, values[0]), spread * span, float(weights.sum()))
 
-    def pooled(self, other: "Moments") -> "Moments":
+    def pooled(self, other: Moments) -> Moments:
         weight = self.weight + other.weight
         share, gap = other.weight / weight, other.mean - self.mean
         within = np.hypot(self.deviation * (1 - share) ** 0.5, other.deviation * share**0.5)

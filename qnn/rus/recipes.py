@@ -27,7 +27,7 @@ def is_wide(net: Network) -> bool:
     return net.passing == "probabilities" and len(net.sizes) > 2
 
 
-def recipe_for(net: Network, loss: Loss, data: Dataset | None) -> "Recipe":
+def recipe_for(net: Network, loss: Loss, data: Dataset | None) -> Recipe:
     """The recipe for a network. `data` is all the training rows, or None for a stream of them."""
     return Wide(net, loss, data) if is_wide(net) else Narrow(net, loss)
 

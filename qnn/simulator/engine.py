@@ -279,7 +279,7 @@ class Ansatz:
         self._turns = np.array(turns, dtype=np.int64).reshape(-1, 3)
         self._may_mirror = may_mirror(self.sizes)
 
-    def run(self, table: np.ndarray, angles: np.ndarray) -> "State":
+    def run(self, table: np.ndarray, angles: np.ndarray) -> State:
         """The state after a layer for each row (γ, β) of `angles`."""
         table = _floats("table", table, (self.count,))
         angles = _floats("angles", np.array(angles), (len(angles), 2))

@@ -2,7 +2,6 @@
 
 import unicodedata
 from collections.abc import Iterable
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,7 @@ from qnn.tables.numeric import Spelling, Written
 from qnn.tables.table import MISSING_NUMBER, MISSING_TEXT, Table
 from qnn.tables.wording import count, fold, listing
 
-Values: TypeAlias = np.ndarray | pd.Categorical
+type Values = np.ndarray | pd.Categorical
 _COMMON_CLASS_ROWS = (5, 20)  # A twentieth of the rows is common, within these bounds.
 FEW_VALUES = 20  # As many as a category or a target may have in a table of any length.
 

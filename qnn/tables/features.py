@@ -136,8 +136,8 @@ def _why_not_a_quantity(
     spelling = table.spellings[name]
     if len(known) < _FEWEST_COUNTING or spelling.unit or not steps.any():
         return ""
-    steady = (steps >= 0).all() or (steps <= 0).all()
-    in_order = steady and len(known) >= _FEWEST_SORTED and np.mean(steps != 0) > 0.5
+    steady = bool((steps >= 0).all() or (steps <= 0).all())
+    in_order = steady and len(known) >= _FEWEST_SORTED and bool(np.mean(steps != 0) > 0.5)
     kind = "times" if _are_unix_times(known, steady) else ""
     if whole and _are_serial_numbers(known, steps, in_order):
         kind = "row numbers"

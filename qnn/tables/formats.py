@@ -83,7 +83,7 @@ def _json_lines(source: Source, dialect: Dialect) -> pd.DataFrame:
             try:
                 if line.strip():
                     yield {**json.loads(line)}
-            except (ValueError, TypeError):
+            except ValueError, TypeError:
                 raise ValueError(f"line {number} is not one JSON object.") from None
 
     return _frame(records())

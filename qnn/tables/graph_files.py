@@ -118,7 +118,7 @@ def _matrix(source: Source, dialect: Dialect) -> tuple[pd.DataFrame, list[str]]:
         )
     nodes = _node_numbers(n_rows, first=1)
     limits.check_shape(n_entries, 3)
-    matrix = sparse.coo_array(io.mmread(source.stream()))
+    matrix = sparse.coo_array(io.mmread(source.stream(), spmatrix=False))
     if (matrix != matrix.T).nnz == 0:
         matrix = sparse.triu(matrix)
     edges = {"source": matrix.row + 1, "target": matrix.col + 1, "weight": matrix.data}

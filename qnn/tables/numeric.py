@@ -85,7 +85,7 @@ class Written:
         is_word = ~np.asarray(times.index.str.fullmatch(_NEARLY_A_NUMBER), dtype=bool)
         word_share = times[is_word].sum() / times.sum()
         few_words = is_word.sum() <= 3 or word_share < 0.1
-        return few_words and (word_share <= 0.5 or is_word.mean() < 0.5)
+        return bool(few_words and (word_share <= 0.5 or is_word.mean() < 0.5))
 
     def numbers(self) -> tuple[np.ndarray, Spelling]:
         """The column as floats, NaN where missing. Any other word in it is an error."""

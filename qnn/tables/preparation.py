@@ -48,7 +48,7 @@ class Preparation(TransformerMixin, BaseEstimator):
         self.standardize = standardize
         self.drop_first = drop_first
 
-    def fit(self, X: Any, y: Any = None) -> "Preparation":
+    def fit(self, X: Any, y: Any = None) -> Preparation:
         table = pd.DataFrame(X).infer_objects()
         self.feature_names_in_ = np.array([str(name) for name in table.columns], dtype=object)
         self.n_features_in_ = table.shape[1]

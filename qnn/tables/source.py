@@ -91,7 +91,7 @@ def read_as(suffix: str, name: str) -> Iterator[None]:
     """Name the file and its format in a library's error, which may be of any class."""
     try:
         yield
-    except (TooLargeError, ImportError):
+    except TooLargeError, ImportError:
         raise
     except Exception as error:
         reason = str(error) or type(error).__name__

@@ -49,7 +49,7 @@ class Machine:
         transpiled: The circuits used most recently, last.
     """
 
-    _known: ClassVar["WeakKeyDictionary[BackendV2, Machine]"] = WeakKeyDictionary()
+    _known: ClassVar[WeakKeyDictionary[BackendV2, Machine]] = WeakKeyDictionary()
 
     def __init__(self, backend: BackendV2, version: Any) -> None:
         self._version = version
@@ -69,7 +69,7 @@ class Machine:
         self.transpiled: OrderedDict[Any, Any] = OrderedDict()
 
     @classmethod
-    def of(cls, backend: BackendV2) -> "Machine":
+    def of(cls, backend: BackendV2) -> Machine:
         # A new calibration brings a new target. Aer's gates follow its noise model.
         aer = isinstance(backend, AerBackend)
         version = backend.configuration().basis_gates if aer else id(backend.target)
@@ -171,7 +171,7 @@ class Connection:
             return 0.0
         return _ask(self.name, session.usage, self.backend) or 0.0
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Connection":
+    def __deepcopy__(self, memo: dict[int, Any]) -> Connection:
         twin = object.__new__(Connection)
         twin.__dict__.update(self.__dict__)
         return twin

@@ -91,7 +91,7 @@ class _Queue:
         self.angles = np.concatenate(rows)[:, circuit.angle_columns]
         ends = pairwise(accumulate(map(len, rows), initial=0))
         self.spans = {tape: slice(*span) for tape, span in zip(tapes, ends, strict=True)}
-        self._bundles = np.concatenate(list(map(np.repeat, _bundles(tapes), repeats)))
+        self._bundles = np.concatenate(list(map(np.repeat, _bundles(tapes), repeats, strict=True)))
         sizes = np.bincount(self._bundles)
         self._starts, self._longest = np.cumsum(sizes) - sizes, int(sizes.max())
         self.seats: list[tuple[Placement, np.ndarray]] = []

@@ -22,7 +22,7 @@ _ONE_FREQUENCY = {
 }
 # The state of the latest value, for its pullback. Only one is kept, since a loss may sum over many
 # circuits before it pulls any back.
-_latest: "WeakKeyDictionary[_Pullback, LightningState]" = WeakKeyDictionary()
+_latest: WeakKeyDictionary[_Pullback, LightningState] = WeakKeyDictionary()
 
 
 class AdjointFunction(_frameworks.Function):

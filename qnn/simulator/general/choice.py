@@ -123,7 +123,7 @@ class Chooser:
         require_room(chosen, tape, BEYOND_ADJOINT)
         return chosen.run()
 
-    def _with_any_wires(self) -> "Chooser":
+    def _with_any_wires(self) -> Chooser:
         return Chooser(DefaultQubit(seed=self._rng), self._rng)
 
     def _deferred(self, tape: QuantumScript, config: Any, traced: Tracing | None) -> Choice:

@@ -65,7 +65,7 @@ class NativeGate(NamedTuple):
             operation = qml.ops.Controlled(operation, list(wires), list(bits))
         return operation
 
-    def renumbered(self, numbers: Mapping[Hashable, int]) -> "NativeGate":
+    def renumbered(self, numbers: Mapping[Hashable, int]) -> NativeGate:
         controls = tuple((numbers[wire], bit) for wire, bit in self.controls)
         return NativeGate(self.operation.map_wires(numbers), controls, self.inverse)
 

@@ -33,23 +33,23 @@ class Value:
     def _raw(self, other: Any) -> Any:
         return other.raw if isinstance(other, Value) else self.raw.type(other)
 
-    def _apply(self, name: str, other: Any) -> "Value":
+    def _apply(self, name: str, other: Any) -> Value:
         if self.raw.type == _INT:
             raw = getattr(self.builder, name)(self.raw, self._raw(other))
         else:
             raw = getattr(self.builder, f"f{name}")(self.raw, self._raw(other), flags=["contract"])
         return Value(self.builder, raw)
 
-    def __add__(self, other: Any) -> "Value":
+    def __add__(self, other: Any) -> Value:
         return self._apply("add", other)
 
-    def __sub__(self, other: Any) -> "Value":
+    def __sub__(self, other: Any) -> Value:
         return self._apply("sub", other)
 
-    def __mul__(self, other: Any) -> "Value":
+    def __mul__(self, other: Any) -> Value:
         return self._apply("mul", other)
 
-    def __truediv__(self, other: Any) -> "Value":
+    def __truediv__(self, other: Any) -> Value:
         return self._apply("div", other)
 
     def compare(self, relation: str, other: Any) -> Any:
@@ -60,28 +60,28 @@ class Value:
         function = cgutils.get_or_insert_function(self.builder.module, kind, f"llvm.{name}")
         return self.builder.call(function, arguments)
 
-    def rounded(self) -> "Value":
+    def rounded(self) -> Value:
         return Value(self.builder, self._call(f"rint.v{LANES}f64", _VECTOR, self.raw))
 
-    def shuffled(self, other: "Value", lanes: Sequence[int]) -> "Value":
+    def shuffled(self, other: Value, lanes: Sequence[int]) -> Value:
         """Lanes picked from this vector followed by `other`."""
         picks = ir.VectorType(ir.IntType(32), len(lanes))(list(lanes))
         return Value(self.builder, self.builder.shuffle_vector(self.raw, other.raw, picks))
 
-    def permuted(self, flipped: int) -> "Value":
+    def permuted(self, flipped: int) -> Value:
         """This vector with each lane l exchanged for lane l XOR `flipped`."""
         return self.shuffled(self, [lane ^ flipped for lane in range(LANES)])
 
-    def reversed(self) -> "Value":
+    def reversed(self) -> Value:
         return self.permuted(LANES - 1)
 
-    def spread(self) -> "Value":
+    def spread(self) -> Value:
         """This scalar in every lane."""
         empty = ir.VectorType(self.raw.type, LANES)(ir.Undefined)
         first = Value(self.builder, self.builder.insert_element(empty, self.raw, _INT(0)))
         return first.shuffled(first, [0] * LANES)
 
-    def total(self) -> "Value":
+    def total(self) -> Value:
         """The sum of the lanes."""
         value, half = self, LANES // 2
         while half:
@@ -97,7 +97,7 @@ class Memory(Value):
         index = offset.raw if isinstance(offset, Value) else _INT(offset)
         return self.builder.bitcast(self.builder.gep(self.raw, [index]), kind.as_pointer())
 
-    def __add__(self, offset: Any) -> "Memory":
+    def __add__(self, offset: Any) -> Memory:
         return Memory(self.builder, self._at(offset, _FLOAT))
 
     def __getitem__(self, offset: Any) -> Value:

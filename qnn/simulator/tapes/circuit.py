@@ -84,7 +84,7 @@ class Blocks:
                         self._constrained[index] = ConstrainedBlock(block, elements, wanted)
         self._circuits: dict[tuple[int, ...], Circuit] = {}
 
-    def circuit(self, values: np.ndarray) -> "Circuit":
+    def circuit(self, values: np.ndarray) -> Circuit:
         """The circuit in layers, with each block dense or sparse as suits these angles."""
         sparse = {}
         for index, block in self._constrained.items():

@@ -242,6 +242,6 @@ class Mixing(NamedTuple):
     slots: np.ndarray
 
     @classmethod
-    def of(cls, rotations: Sequence[Rotation]) -> "Mixing":
+    def of(cls, rotations: Sequence[Rotation]) -> Mixing:
         slots = np.array([slot for rotation in rotations for slot in rotation.slots], dtype=np.intp)
         return cls(tuple(rotation.fused for rotation in rotations), slots)

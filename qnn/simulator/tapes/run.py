@@ -61,7 +61,7 @@ class Run:
     def __init__(self, circuit: Circuit, values: np.ndarray, bytes_each: int) -> None:
         self.circuit, self.values = circuit, values
         variables = circuit.variables(values)
-        self._placed = tuple(map(Placed, [v.basis for v in variables], circuit.blocks))
+        self._placed = tuple(map(Placed, [v.basis for v in variables], circuit.blocks, strict=True))
         self.sizes = sizes = tuple([variable.basis.count for variable in variables])
         self._dense = dense = {i: v for i, v in enumerate(variables) if isinstance(v, Solved)}
         subspaces = {i: v for i, v in enumerate(variables) if isinstance(v, Subspace)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable
 from itertools import combinations
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pennylane as qml
@@ -14,7 +14,6 @@ from qnn.simulator.tapes.gates import MOST_WIRES, Element, Gate, Phases, Reading
 from qnn.simulator.tapes.layers import find_blocks
 
 Numbers = dict[Hashable, int]
-Result = TypeVar("Result")
 _MOST_REMEMBERED = 256
 _REMEMBERED: dict[Hashable, tuple[Any, ...]] = {}
 
@@ -27,7 +26,9 @@ class PauliSum(NamedTuple):
     flipped: int
 
 
-def _remembered(sentence: Any, key: Hashable, state: Any, read: Callable[[], Result]) -> Result:
+def _remembered[Result](
+    sentence: Any, key: Hashable, state: Any, read: Callable[[], Result]
+) -> Result:
     """What `read` gave before for this very sentence and key, unless it or `state` changed."""
     key, now = (id(sentence), key), (list(sentence), list(sentence.values()), state)
     old = _REMEMBERED.get(key)

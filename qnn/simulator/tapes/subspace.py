@@ -63,7 +63,7 @@ class Fused:
         return inside and self.flip.bit_count() == 2
 
     @cached_property
-    def hop(self) -> "Fused":
+    def hop(self) -> Fused:
         """A hop as a rotation of its two wires alone."""
         wires = self.flip.bit_length() - 1, (self.flip & -self.flip).bit_length() - 1
         terms = tuple(

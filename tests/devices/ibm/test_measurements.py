@@ -3,6 +3,7 @@
 import numpy as np
 import pennylane as qml
 import pytest
+import torch
 from pennylane import X, Y, Z
 from pennylane.tape import QuantumScript
 from qiskit_aer import AerSimulator
@@ -99,7 +100,6 @@ def test_a_trained_coefficient_has_its_gradient():
 
 
 def test_torch_coefficients_are_read_as_they_are_now():
-    torch = pytest.importorskip("torch")
     weights = torch.tensor([1.0, 2.0])
     total = qml.Hamiltonian(weights, [Z(0), Z(1)])
     circuit = qml.QNode(lambda: qml.expval(total), quiet(), shots=5)
