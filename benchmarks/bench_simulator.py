@@ -288,7 +288,7 @@ def run(quick: bool) -> Iterator[Race | Figure]:
         yield against_lightning(script, "gradient", 200)
     yield against_lightning(max_cut(20), "energy", 80)
     yield against_lightning(max_cut(20), "gradient", 25)
-    for script in [] if quick else [qubo(20), max_cut(21), max_cut(24), qubo(24)]:
+    for script in [] if quick else [qubo(20), max_cut(21), max_cut(24)]:
         yield against_lightning(script, "energy", 25)
         yield against_lightning(script, "gradient", 25)
     yield from (table_share(k, n) for k, n in [(2, 12), (2, 21), (3, 13), (4, 10), (5, 9)])
@@ -297,6 +297,7 @@ def run(quick: bool) -> Iterator[Race | Figure]:
     yield from large_gradient(qubo(22))
     if quick:
         return
+    yield against_lightning(qubo(24), "energy", 25)
     yield against_lightning(max_cut(20, spelled=True), "gradient", 70)
     yield against_lightning(from_one_vector(max_cut(20)), "energy", 25)
     yield against_lightning(falqon(max_cut(20)), "energy", 2)

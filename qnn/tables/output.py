@@ -93,7 +93,6 @@ def _decimal_mark(table: Table) -> str:
     return table.dialect.decimal or max(used or numeric.sure_marks(table) or ".")
 
 
-@np.errstate(invalid="ignore")  # pandas 2 tries every float as an integer, however large.
 def _typed(table: Table, name: str) -> pd.Series:
     """A column for a format that has types: as numbers, if they say all that the text did."""
     cells, spelling = table.cells[name], table.spellings.get(name)

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from qnn.tables.wording import fold, listing
@@ -127,7 +126,6 @@ def spell_number(value: Any, mark: str) -> str:
     return text + "0" if re.fullmatch(AMBIGUOUS_NUMBER, text) else text
 
 
-@np.errstate(invalid="ignore")  # pandas 2 tries every float as an integer, however large.
 def _cleaned(column: pd.Series, mark: str) -> pd.Series:
     if column.dtype == object:
         column = column.map(lambda cell: None if isinstance(cell, str) and not cell else cell)
