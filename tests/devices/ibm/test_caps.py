@@ -216,6 +216,28 @@ def test_a_dry_run_of_a_partial_calls_no_callback():
     assert not steps and not hasattr(model, "params_")
 
 
+class Recorder:
+    """A callback that cannot be copied."""
+
+    def __init__(self):
+        self.lock, self.steps = threading.Lock(), []
+
+    def __call__(self, step):
+        self.steps.append(step)
+
+
+@pytest.mark.parametrize("kind", ["function", "method", "object"])
+def test_a_dry_run_neither_calls_nor_removes_any_kind_of_callback(kind):
+    recorder = Recorder()
+    kinds = {"function": lambda step: recorder(step), "method": recorder.__call__}
+    callback = kinds.get(kind, recorder)
+    model = qnn.RUSClassifier((), device="ibm:fake_manila", max_iter=1, callback=callback)
+    assert qnn.dry_run(model, [[0], [1]], [0, 1]).jobs
+    qaoa = qnn.QAOA(qnn.Problem.from_graph(nx.path_graph(2), 2), depth=1, device="ibm:fake_manila")
+    assert qnn.dry_run(functools.partial(qaoa.solve, callback=callback)).jobs
+    assert not recorder.steps and model.callback is callback
+
+
 def test_a_dry_run_reports_gates_and_qubits_when_no_shot_would_survive():
     problem = qnn.Problem.from_graph(nx.random_regular_graph(3, 20, seed=0), 3)
     plan = qnn.dry_run(
