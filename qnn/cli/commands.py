@@ -91,6 +91,7 @@ def _run(command: str, given: dict[str, Any]) -> None:
         # These are addressed to programmers, and the user of a command can do nothing about them.
         for category in (DeprecationWarning, PendingDeprecationWarning, FutureWarning):
             warnings.simplefilter("ignore", category)
+        warnings.simplefilter("ignore", SyntaxWarning)  # From compiling a dependency on first use.
         warnings.filterwarnings("ignore", "(?is).*deprecat")
         warnings.filterwarnings("ignore", module="openpyxl")  # It warns of styles that it skips.
         warnings.showwarning = lambda message, *_, **__: run.notes.append(

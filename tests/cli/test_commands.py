@@ -132,7 +132,7 @@ def test_only_warnings_that_a_user_can_act_on_are_shown(qnn_, monkeypatch):
     from qnn.tables import features
 
     def choose(*arguments, real=features.choose):
-        for category in (DeprecationWarning, FutureWarning, UserWarning):
+        for category in (DeprecationWarning, FutureWarning, SyntaxWarning, UserWarning):
             warnings.warn(category.__name__, category, stacklevel=1)
         return real(*arguments)
 
