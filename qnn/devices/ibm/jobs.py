@@ -11,6 +11,7 @@ from http import HTTPStatus
 from typing import Any, NamedTuple
 
 import numpy as np
+from pydantic import ValidationError
 from qiskit.circuit import Parameter
 from qiskit_ibm_runtime import IBMBackend, SamplerOptions, SamplerV2
 from qiskit_ibm_runtime.api.exceptions import RequestsApiError
@@ -48,6 +49,15 @@ class JobError(RuntimeError):
         self.job_id = job_id
 
 
+def _sampler_options(given: dict[str, Any]) -> SamplerOptions:
+    try:
+        return SamplerOptions(**given)
+    except ValidationError as error:
+        faults = [f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()]
+    # Not pydantic's own error, which shows the values: one may be a misplaced API key.
+    raise ValueError(f"The Sampler refuses these options. {'; '.join(faults)}.")
+
+
 class Options:
     """The user's Sampler options, checked, with the two switches merged in.
 
@@ -74,7 +84,7 @@ class Options:
             if value is not False:
                 own = {} if value is True else value
                 merged[name] = {**dict.fromkeys(switches, True), **merged.get(name, {}), **own}
-        checked = SamplerOptions(**merged)
+        checked = _sampler_options(merged)
         self.decouples = bool(checked.dynamical_decoupling.enable)
         delay, readout = checked.execution.rep_delay, checked.execution.meas_type
         if readout and readout != "classified":

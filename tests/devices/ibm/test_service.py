@@ -404,3 +404,10 @@ def test_no_model_saves_or_pickles_the_token(service, tmp_path, kind):
     if kind != "clustering":
         qnn.save(model, tmp_path / "model.qnn")
         assert qnn.load(tmp_path / "model.qnn").device is None
+
+
+def test_a_key_among_the_options_is_named_but_not_shown():
+    options = {"token": "a-misplaced-key"}
+    with pytest.raises(ValueError, match="token") as raised:
+        qnn.IBMDevice("fake_manila", options=options)
+    assert options["token"] not in str(raised.value) and raised.value.__context__ is None
